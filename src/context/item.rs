@@ -1,0 +1,223 @@
+//! The pieces that a session is made of.
+//!
+//! These types are the journal's format: a change here must keep old journals readable.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+pub type Tokens = u32;
+
+/// An item's place in its journal. It never changes, and the model uses it with `recall`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ItemId(pub u32);
+
+impl fmt::Display for ItemId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "#{}", self.0)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Item {
+    pub id: ItemId,
+    /// Our own count when the item was made. `History::size` has the figure corrected by reported usage.
+    pub tokens: Tokens,
+    pub body: Body,
+}
+
+/// What a server sent, kept byte for byte so that it can go back unchanged. Only its wire reads it.
+pub type Native = Box<RawValue>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Body {
+    /// The system prompt, or one file of project instructions.
+    Instructions {
+        source: String,
+        text: String,
+    },
+    /// Tool definitions from one source.
+    Tools {
+        source: String,
+        specs: Vec<ToolSpec>,
+    },
+    User(UserMessage),
+    /// Something transom itself tells the model. The latest notice on each topic never leaves the window.
+    Notice {
+        text: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        topic: Option<String>,
+    },
+    /// Text that the user put in the window to stay.
+    Pin {
+        source: PinSource,
+        text: String,
+    },
+    Assistant(Said),
+    /// `text` is the visible part, which may be a short digest of much more that is sealed in `native`.
+    Reasoning(Said),
+    Call(Call),
+    Result(ToolResult),
+    Summary(Summary),
+    /// Stands for a run of pruned steps.
+    Stub {
+        text: String,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UserMessage {
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+    /// Sent while a turn was running, so it doesn't start one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub steers: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    pub media_type: String,
+    pub base64: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PinSource {
+    Note,
+    /// Lines chosen in the pager, and where they came from.
+    Lines(String),
+    /// A whole file, as it was then.
+    File(PathBuf),
+    /// A diff that brings a pinned file up to date.
+    FileChange(PathBuf),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Said {
+    pub text: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub native: Option<Native>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Call {
+    pub call_id: String,
+    pub name: String,
+    /// As the model wrote them: JSON, which may be broken, or raw text for a free-form tool.
+    pub arguments: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub native: Option<Native>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ToolResult {
+    pub call_id: String,
+    /// Exactly what the model is told.
+    pub text: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failed: bool,
+    /// A few words for the call's line on screen, such as `7 files` or `exit 2`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub outcome: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spill: Option<Spill>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub effects: Vec<Effect>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+}
+
+impl ToolResult {
+    /// A result whose `call_id` the agent fills in.
+    pub fn ok(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    pub fn error(text: impl Into<String>) -> Self {
+        Self { failed: true, ..Self::ok(text) }
+    }
+
+    pub fn with_outcome(self, outcome: impl Into<String>) -> Self {
+        Self { outcome: outcome.into(), ..self }
+    }
+}
+
+/// A large output, whole on disk.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spill {
+    pub path: PathBuf,
+    pub bytes: u64,
+    /// The byte ranges of the file that the model was shown.
+    pub seen: Vec<Range<u64>>,
+}
+
+/// What a call did, recorded by code so that stubs and summaries don't depend on the model's memory.
+/// Paths are relative to the working folder when they are inside it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// The model was shown these lines, counted from 1, both ends included.
+    Read {
+        path: PathBuf,
+        first: u64,
+        last: u64,
+    },
+    /// `diff` is unified and for the user; the model never gets it.
+    Changed {
+        path: PathBuf,
+        diff: String,
+    },
+    /// The result only points at an earlier item, which must stay in the window with it.
+    PointsTo(ItemId),
+    Plan(Vec<PlanStep>),
+    /// A subagent did the work. It has a journal of its own under this number.
+    Delegated {
+        subagent: u32,
+        kept_out: Tokens,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlanStep {
+    #[serde(alias = "content", alias = "text")]
+    pub step: String,
+    pub status: PlanStatus,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PlanStatus {
+    Pending,
+    InProgress,
+    #[serde(alias = "completed")]
+    Done,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Summary {
+    /// The text that the user accepted, sent exactly as it is.
+    pub text: String,
+    /// Files, failed commands, the plan and running jobs, listed by code.
+    pub record: String,
+    /// A server's own compaction, which only that server can read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sealed: Option<Native>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    /// A JSON Schema for the arguments. A free-form tool has one too, with the single string `input`,
+    /// for wires that have no free-form tools.
+    pub parameters: serde_json::Value,
+    /// A Lark grammar, which makes the tool free-form where the wire allows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grammar: Option<String>,
+}

@@ -1,0 +1,12 @@
+//! transom: a terminal coding agent whose context window is in plain view.
+//!
+//! `docs/architecture.md` shows how the modules depend on each other.
+
+pub mod checkpoint;
+pub mod config;
+pub mod context;
+pub mod provider;
+pub mod sandbox;
+pub mod tokenizer;
+pub mod tools;
+pub mod tui;

@@ -1,0 +1,1 @@
+//! Tests that run the real binary and the public library, in one executable.
