@@ -1,1 +1,7 @@
 //! The tui module.
+
+pub mod keymap;
+pub mod theme;
+
+/// Asks for a redraw, from any thread.
+pub type Waker = std::sync::Arc<dyn Fn() + Send + Sync>;
