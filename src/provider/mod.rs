@@ -1,1 +1,126 @@
-//! The provider module.
+//! Talks to models: a window goes in, progress and then whole items come out.
+//!
+//! The [`Catalogue`] resolves a [`Choice`] to an [`Endpoint`]. A [`Provider`] encodes requests for that
+//! endpoint's [`Wire`], streams the reply and retries what is worth retrying. Each wire has a folder
+//! with a `request` encoder and a `reply` decoder; neither touches the network.
+
+mod catalogue;
+mod chat;
+mod client;
+mod decode;
+mod encode;
+mod endpoint;
+mod entry;
+mod fault;
+mod http;
+mod keys;
+mod local;
+mod messages;
+mod responses;
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+pub use catalogue::{Catalogue, Choice, ProviderInfo, SetupError};
+pub use client::Provider;
+pub use encode::Prepared;
+pub use endpoint::{Endpoint, Model};
+pub use entry::{ModelEntry, ProviderEntry, Quirk};
+pub use local::{Served, find_local, list_models};
+
+use crate::context::{Body, Tokens, Usage};
+
+/// The protocol that a server speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Wire {
+    /// OpenAI Responses
+    Responses,
+    /// Anthropic Messages
+    Messages,
+    /// Chat Completions
+    Chat,
+}
+
+impl fmt::Display for Wire {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Responses => "responses",
+            Self::Messages => "messages",
+            Self::Chat => "chat",
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for Wire {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        clap::ValueEnum::from_str(name.trim(), true)
+            .map_err(|_| serde::de::Error::unknown_variant(&name, &["responses", "messages", "chat"]))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Requests that share a prefix should share this.
+    pub cache_key: String,
+    /// The room that the window leaves for the reply. Zero means the model's own limit.
+    pub max_output: Tokens,
+    /// Ask the server to compact the window instead of answering it.
+    pub compact: bool,
+}
+
+/// What can be shown while a reply arrives. Only the [`Reply`] is final.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Progress {
+    Text(String),
+    Reasoning(String),
+    /// `arguments` is a delta. It is empty exactly when a new call starts.
+    Call {
+        name: String,
+        arguments: String,
+    },
+    /// What streamed before this is void.
+    Retry {
+        attempt: u32,
+        of: u32,
+        wait: Duration,
+        cause: String,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Reply {
+    /// Reasoning, messages and calls in arrival order, all safe to send back: no partial call, no
+    /// reasoning that is unfinished or has nothing after it, no blank text, and no missing or repeated call id.
+    pub bodies: Vec<Body>,
+    pub usage: Option<Usage>,
+    pub stop: Stop,
+    pub id: Option<String>,
+    /// How many reasoning items of the request the server says it ignored.
+    pub dropped_reasoning: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Stop {
+    #[default]
+    Finished,
+    CutShort,
+    /// Send the window again to continue.
+    Paused,
+    Refused(String),
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("the request is too long for the model")]
+    Overflow { limit: Option<Tokens> },
+    /// The request can go again without its reasoning.
+    #[error("the server rejected the earlier reasoning")]
+    ReasoningRejected,
+    /// One sentence with the cause and the fix. It never holds the key.
+    #[error("{0}")]
+    Failed(String),
+}

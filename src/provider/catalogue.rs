@@ -1,0 +1,299 @@
+//! The known providers and models, and how a user's choice becomes an endpoint.
+//!
+//! A provider's key and headers go only to that provider's own origin.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use reqwest::Url;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use serde::Deserialize;
+
+use super::endpoint::{CUSTOM, is_private, parse_url, shown};
+use super::keys::{self, Key};
+use super::{Endpoint, Model, ModelEntry, ProviderEntry, Wire};
+use crate::context::Tokens;
+
+const ANY_KEY: &str = "TRANSOM_API_KEY";
+const ANY_URL: &str = "TRANSOM_BASE_URL";
+
+/// What the user asked for. Anything left out is worked out.
+#[derive(Clone, Debug, Default)]
+pub struct Choice {
+    pub provider: Option<String>,
+    pub model: Option<String>,
+    pub base_url: Option<String>,
+    pub wire: Option<Wire>,
+    pub window: Option<Tokens>,
+    pub effort: Option<String>,
+    /// Let the server keep the conversation, so that only new items are sent.
+    pub store: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum SetupError {
+    #[error(
+        "No model is set up: set OPENAI_API_KEY or ANTHROPIC_API_KEY, or name a server with --base-url and --model \
+         (TRANSOM_BASE_URL, TRANSOM_MODEL and TRANSOM_API_KEY)."
+    )]
+    Unconfigured,
+    #[error("There is no provider \"{name}\": choose one of {known}, or add [providers.{name}] to config.toml.")]
+    UnknownProvider { name: String, known: String },
+    #[error("No provider is known for the model \"{0}\": name its server with --base-url, or set `provider`.")]
+    UnknownModel(String),
+    #[error("There is no key for {provider}: set {variable}.")]
+    NoKey { provider: String, variable: String },
+    #[error("No model is chosen for {0}: pass --model or set TRANSOM_MODEL.")]
+    NoModel(String),
+    #[error("The provider \"{0}\" has no URL: set base_url under [providers.{0}], or pass --base-url.")]
+    NoUrl(String),
+    #[error("\"{0}\" is not a server's URL: write it like http://localhost:8080/v1.")]
+    BadUrl(String),
+    #[error("The header \"{0}\" has a character that HTTP does not allow in its name or value.")]
+    BadHeader(String),
+    #[error("{model} has no effort \"{effort}\": choose one of {known}.")]
+    BadEffort { model: String, effort: String, known: String },
+    #[error("Cannot read the keys in {path}: {cause}.")]
+    KeysFile { path: String, cause: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProviderInfo {
+    pub name: String,
+    pub title: String,
+    /// Empty when each user has a URL of their own.
+    pub base_url: String,
+    pub key_variable: Option<String>,
+    pub local: bool,
+    pub has_key: bool,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Catalogue {
+    order: Vec<String>,
+    providers: BTreeMap<String, ProviderEntry>,
+    models: BTreeMap<String, ModelEntry>,
+    #[serde(skip)]
+    keys_file: PathBuf,
+    #[serde(skip)]
+    saved_keys: BTreeMap<String, String>,
+    #[serde(skip)]
+    environment: BTreeMap<String, String>,
+}
+
+impl Catalogue {
+    /// The built-in entries with the user's laid over them.
+    pub fn new(
+        providers: &BTreeMap<String, ProviderEntry>,
+        models: &BTreeMap<String, ModelEntry>,
+        keys_file: &Path,
+    ) -> Result<Self, SetupError> {
+        let mut catalogue: Self =
+            toml::from_str(include_str!("../../assets/catalogue.toml")).expect("the embedded catalogue is valid");
+        for (name, entry) in providers {
+            catalogue.providers.entry(name.to_lowercase()).or_default().overlay(entry);
+        }
+        for (id, entry) in models {
+            let known = catalogue.model_entry(id).cloned().unwrap_or_default();
+            catalogue.models.entry(id.clone()).or_insert(known).overlay(entry);
+        }
+        catalogue.keys_file = keys_file.to_owned();
+        catalogue.saved_keys = keys::load(keys_file).map_err(|error| SetupError::KeysFile {
+            path: keys_file.display().to_string(),
+            cause: error.to_string(),
+        })?;
+        Ok(catalogue.with_environment(|name| std::env::var(name).ok()))
+    }
+
+    /// Takes its variables from `lookup` instead of the process.
+    pub fn with_environment(mut self, lookup: impl Fn(&str) -> Option<String>) -> Self {
+        let names = self.secret_variables().into_iter().chain([ANY_URL.to_owned()]);
+        let values = names.filter_map(|name| Some((lookup(&name)?.trim().to_owned(), name)));
+        self.environment = values.filter(|(value, _)| !value.is_empty()).map(|(value, name)| (name, value)).collect();
+        self
+    }
+
+    pub fn resolve(&self, choice: &Choice) -> Result<Endpoint, SetupError> {
+        let chosen_url = given(&choice.base_url).map(parse_url).transpose()?;
+        let name = self.choose_provider(choice, chosen_url.as_ref())?;
+        let entry = self.providers.get(&name).cloned().unwrap_or_default();
+        let own_url = given(&entry.base_url).map(parse_url).transpose()?;
+        let url = chosen_url.or(own_url.clone()).ok_or_else(|| SetupError::NoUrl(name.clone()))?;
+        let base_url = shown(&url);
+        let at_home = own_url.is_none_or(|own| own.origin() == url.origin());
+        let key = self.choose_key(&name, &entry, &base_url, at_home)?;
+
+        let id = given(&choice.model).or(given(&entry.model)).ok_or_else(|| SetupError::NoModel(base_url.clone()))?;
+        let known = self.model_entry(id).cloned().unwrap_or_default();
+        let mut model = Model::new(id, &known);
+        // Behind a proxy a model keeps its vendor's wire and siblings; at another provider it has neither.
+        let vendor = self.providers.get(&model.provider.to_lowercase()).filter(|_| self.models.contains_key(id));
+        let same_names = name.eq_ignore_ascii_case(&model.provider) || self.models.contains_key(id) && name == CUSTOM;
+        model.cheap = model.cheap.filter(|_| same_names || known.provider.is_none());
+        model.provider = name;
+        if let Some(window) = choice.window {
+            (model.window, model.window_known) = (window, true);
+        }
+        let wire = choice.wire.or(known.wire).or(entry.wire).or(vendor.and_then(|vendor| vendor.wire));
+
+        let effort = given(&choice.effort).map(str::to_lowercase);
+        if let Some(effort) = effort.clone().filter(|it| !model.efforts.is_empty() && !model.efforts.contains(it)) {
+            return Err(SetupError::BadEffort { model: model.id, effort, known: model.efforts.join(", ") });
+        }
+        Ok(Endpoint {
+            model,
+            wire: wire.unwrap_or(Wire::Chat),
+            base_url,
+            effort: effort.or(known.effort),
+            store: choice.store,
+            local: entry.local.unwrap_or_else(|| is_private(&url)),
+            url,
+            key,
+            headers: if at_home { parse_headers(&entry)? } else { HeaderMap::new() },
+            entry,
+        })
+    }
+
+    fn choose_provider(&self, choice: &Choice, url: Option<&Url>) -> Result<String, SetupError> {
+        let existing = |name: &str| match self.providers.get_key_value(&name.to_lowercase()) {
+            Some((name, _)) => Ok(name.clone()),
+            None => {
+                let known = self.names().collect::<Vec<_>>().join(", ");
+                Err(SetupError::UnknownProvider { name: name.to_owned(), known })
+            }
+        };
+        if let Some(name) = given(&choice.provider).filter(|name| *name != CUSTOM || url.is_none()) {
+            return existing(name);
+        }
+        if let Some(url) = url {
+            let serves = |name: &&str| {
+                let own = given(&self.providers[*name].base_url).and_then(|own| parse_url(own).ok());
+                own.is_some_and(|own| shown(&own) == shown(url))
+            };
+            return Ok(self.names().find(serves).unwrap_or(CUSTOM).to_owned());
+        }
+        let mut usable = self.names().filter(|name| self.has_key(name) && self.providers[*name].base_url.is_some());
+        let Some(id) = given(&choice.model) else {
+            return usable.next().map(str::to_owned).ok_or(SetupError::Unconfigured);
+        };
+        // An id such as `anthropic/claude-opus-5.6` belongs to a router, not to the vendor that it names.
+        let routed = id.contains('/') && !self.models.contains_key(id);
+        if let Some(name) = self.model_entry(id).and_then(|model| model.provider.as_deref()).filter(|_| !routed) {
+            return existing(name);
+        }
+        let family = |id: &str| id.split(['-', '/']).next().map(str::to_lowercase);
+        let usual = |name: &&str| self.providers[*name].model.as_deref().unwrap_or_default();
+        let kin = self
+            .names()
+            .find(|name| if routed { usual(name).contains('/') } else { family(usual(name)) == family(id) });
+        let kin = kin.filter(|name| !routed || self.has_key(name));
+        kin.or_else(|| usable.next()).map(str::to_owned).ok_or_else(|| SetupError::UnknownModel(id.to_owned()))
+    }
+
+    fn choose_key(&self, name: &str, entry: &ProviderEntry, url: &str, at_home: bool) -> Result<Key, SetupError> {
+        if let Some(key) = self.own_key(name).filter(|_| at_home).or_else(|| self.saved_key(url)) {
+            return Ok(key);
+        }
+        let wanted = entry.key_variable.as_ref().filter(|_| at_home && entry.local != Some(true));
+        // A key that was set beside a URL is that server's, and no vendor should see it.
+        let elsewhere =
+            self.environment.get(ANY_URL).and_then(|set| parse_url(set).ok()).is_some_and(|set| shown(&set) != url);
+        match (self.variable_key(ANY_KEY), wanted) {
+            (Some(key), _) if wanted.is_none() || !elsewhere => Ok(key),
+            (_, Some(variable)) => Err(SetupError::NoKey { provider: name.to_owned(), variable: variable.clone() }),
+            _ => Ok(Key::None),
+        }
+    }
+
+    fn own_key(&self, name: &str) -> Option<Key> {
+        let entry = self.providers.get(name)?;
+        let variable = entry.key_variable.as_ref().and_then(|variable| self.variable_key(variable));
+        variable.or_else(|| entry.key_command.clone().map(Key::Command)).or_else(|| self.saved_key(name))
+    }
+
+    fn variable_key(&self, variable: &str) -> Option<Key> {
+        Some(Key::Known { value: self.environment.get(variable)?.clone(), source: variable.to_owned() })
+    }
+
+    fn saved_key(&self, name: &str) -> Option<Key> {
+        let value = self.saved_keys.get(&name.to_lowercase()).filter(|key| !key.is_empty())?.clone();
+        Some(Key::Known { value, source: self.keys_file.display().to_string() })
+    }
+
+    fn has_key(&self, name: &str) -> bool {
+        self.own_key(name).is_some()
+    }
+
+    /// Hosted providers in order of preference, then the rest.
+    fn names(&self) -> impl Iterator<Item = &str> {
+        let rest = self.providers.keys().filter(|name| !self.order.contains(name));
+        self.order.iter().chain(rest).map(String::as_str)
+    }
+
+    pub fn providers(&self) -> Vec<ProviderInfo> {
+        let describe = |name: &str| {
+            let entry = &self.providers[name];
+            ProviderInfo {
+                name: name.to_owned(),
+                title: entry.title.as_deref().unwrap_or(name).to_owned(),
+                base_url: entry.base_url.clone().unwrap_or_default(),
+                key_variable: entry.key_variable.clone(),
+                local: entry.local == Some(true),
+                has_key: self.has_key(name),
+            }
+        };
+        self.names().map(describe).collect()
+    }
+
+    pub fn models(&self) -> Vec<Model> {
+        self.models.iter().map(|(id, entry)| Model::new(id, entry)).collect()
+    }
+
+    /// Also finds spellings such as `anthropic/claude-opus-5.6` and `gpt-6.2-sol-2026-11-30`.
+    pub fn model(&self, id: &str) -> Option<Model> {
+        self.model_entry(id).map(|entry| Model::new(id, entry))
+    }
+
+    fn model_entry(&self, id: &str) -> Option<&ModelEntry> {
+        let plain = |id: &str| id.to_lowercase().replace('.', "-");
+        let wanted = plain(id.rsplit('/').next().unwrap_or(id));
+        let is_suffix = |rest: &str| {
+            let is_date =
+                rest.starts_with(['-', '@']) && rest.bytes().skip(1).take(4).filter(u8::is_ascii_digit).count() == 4;
+            rest.is_empty() || is_date || rest == "-latest" || rest.starts_with('[')
+        };
+        let spelled = |known: &str| wanted.strip_prefix(&plain(known)).is_some_and(is_suffix);
+        self.models.get(id).or_else(|| self.models.iter().find(|(known, _)| spelled(known)).map(|(_, entry)| entry))
+    }
+
+    /// The environment variables that may hold a key.
+    pub fn secret_variables(&self) -> Vec<String> {
+        self.providers.values().filter_map(|entry| entry.key_variable.clone()).chain([ANY_KEY.to_owned()]).collect()
+    }
+
+    /// Every key in the environment or the keys file.
+    pub fn secrets(&self) -> Vec<String> {
+        let variables = self.environment.iter().filter(|(name, _)| *name != ANY_URL).map(|(_, key)| key);
+        variables.chain(self.saved_keys.values()).filter(|key| !key.is_empty()).cloned().collect()
+    }
+
+    /// `provider` is a provider's name, or the URL of a server that has no entry.
+    pub fn save_key(&mut self, provider: &str, key: &str) -> io::Result<()> {
+        let url = parse_url(provider).ok().filter(|_| !self.providers.contains_key(&provider.to_lowercase()));
+        self.saved_keys = keys::save(&self.keys_file, url.as_ref().map(shown).as_deref().unwrap_or(provider), key)?;
+        Ok(())
+    }
+}
+
+fn given(value: &Option<String>) -> Option<&str> {
+    value.as_deref().map(str::trim).filter(|value| !value.is_empty())
+}
+
+fn parse_headers(entry: &ProviderEntry) -> Result<HeaderMap, SetupError> {
+    let parse = |(name, value): (&String, &String)| {
+        let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+        header.ok_or_else(|| SetupError::BadHeader(name.clone()))
+    };
+    entry.headers.iter().flatten().map(parse).collect()
+}

@@ -1,0 +1,239 @@
+//! Reads a failed attempt: whether to retry, shrink or give up, and what to tell the user.
+
+use std::time::Duration;
+
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+use super::keys::Key;
+use super::{Endpoint, Error};
+use crate::context::Tokens;
+
+/// The longest wait that is sat out rather than reported.
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+const LONGEST_MESSAGE: usize = 400;
+
+const NO_CREDIT: &[&str] =
+    &["insufficient_quota", "credit_balance", "credit balance", "spend_limit", "usage_not_included", "billing_error"];
+const RATE_LIMIT: &[&str] = &["rate_limit", "rate limit", "slow_down", "too many requests"];
+const OVERFLOW: &[&str] = &[
+    "context_length_exceeded",
+    "exceed_context_size",
+    "request_too_large",
+    "prompt is too long",
+    "prompt too long",
+    "maximum context length",
+    "exceeds the context",
+    "exceed context limit",
+    "context size has been exceeded",
+    "greater than the context length",
+    "trying to keep the first",
+    "exceeded model token limit",
+    "input token count",
+];
+/// Each is followed by the real window.
+const BEFORE_LIMIT: &[&str] = &[
+    "maximum context length is ",
+    "available context size (",
+    "model token limit: ",
+    "tokens allowed (",
+    "tokens allowed ",
+    "context length of only ",
+    " > ",
+];
+const BAD_REASONING: &[&str] = &[
+    "invalid_encrypted_content",
+    "bound to a different conversation",
+    "invalid `signature`",
+    "invalid signature in thinking",
+    "blocks in the latest assistant message cannot be modified",
+    "without its required following item",
+    "without its required 'reasoning' item",
+    "items are not persisted",
+    "corrupted thought signature",
+];
+const BAD_KEY: &[&str] = &["authentication_error", "invalid_api_key", "api key not valid", "valid api key"];
+const BAD_REQUEST: &[&str] = &["invalid_", "_policy", "permission_error", "not_found"];
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    /// No connection was made.
+    #[error("{0}")]
+    Unreachable(String),
+    /// The connection or the stream failed on the way.
+    #[error("{0}")]
+    Broken(String),
+    /// The server said no.
+    #[error("{}", .0.status.map_or("it answered with an error".to_owned(), |status| format!("HTTP {status}")))]
+    Refused(Refusal),
+    /// Trying again cannot help.
+    #[error("{0}")]
+    Fatal(String),
+}
+
+#[derive(Debug)]
+pub(super) struct Refusal {
+    /// Absent for an error inside a stream, unless it names one.
+    pub status: Option<u16>,
+    message: String,
+    /// The error's codes and message in lower case, for matching.
+    gist: String,
+    wait: Option<Duration>,
+    should_retry: Option<bool>,
+}
+
+pub(super) enum Verdict {
+    Retry { cause: String, wait: Option<Duration> },
+    Stop(Error),
+}
+
+impl Fault {
+    pub fn in_stream(json: &str) -> Self {
+        Self::refused(None, &HeaderMap::new(), json)
+    }
+
+    pub fn refused(status: Option<u16>, headers: &HeaderMap, body: &str) -> Self {
+        let json: Value = serde_json::from_str(body).unwrap_or_default();
+        let json = json.get(0).unwrap_or(&json);
+        let error = json.get("error").filter(|error| !error.is_null()).unwrap_or(json);
+        let said = [&error["message"], error, &error["detail"]].into_iter().find_map(Value::as_str);
+        let mut message = said.unwrap_or(if body.trim_start().starts_with('<') { "" } else { body }).to_owned();
+        // OpenRouter puts the vendor's own words here.
+        message.extend(error["metadata"]["raw"].as_str().map(|raw| format!(": {raw}")));
+        let codes = [&error["type"], &error["code"], &error["details"]["error_code"]];
+        let gist = codes.into_iter().filter_map(Value::as_str).chain([&*message]).collect::<Vec<_>>().join(" ");
+        let gist = gist.to_lowercase();
+        let header = |name: &str| headers.get(name)?.to_str().ok().map(str::trim);
+        let named_status = error["code"].as_u64().and_then(|code| u16::try_from(code).ok());
+        Self::Refused(Refusal {
+            status: status.or(named_status.filter(|code| (400..600).contains(code))),
+            wait: (header("retry-after-ms").and_then(|wait| seconds(wait, 1e-3)))
+                .or_else(|| header("retry-after").and_then(retry_after))
+                .or_else(|| wait_in(&gist)),
+            should_retry: header("x-should-retry").and_then(|flag| flag.parse().ok()),
+            message,
+            gist,
+        })
+    }
+
+    /// `secret` is cut from whatever the server said.
+    pub fn judge(self, endpoint: &Endpoint, secret: Option<&str>) -> Verdict {
+        let url = &endpoint.base_url;
+        match self {
+            Self::Unreachable(cause) => Verdict::Retry { cause: format!("cannot reach {url} ({cause})"), wait: None },
+            Self::Broken(cause) => Verdict::Retry { cause: presentable(&cause, secret), wait: None },
+            Self::Fatal(sentence) => Verdict::Stop(Error::Failed(sentence)),
+            Self::Refused(refusal) => refusal.judge(endpoint, secret),
+        }
+    }
+}
+
+impl Refusal {
+    fn says(&self, phrases: &[&str]) -> bool {
+        phrases.iter().any(|phrase| self.gist.contains(phrase))
+    }
+
+    pub fn is_bad_key(&self) -> bool {
+        self.status == Some(401) || self.says(BAD_KEY)
+    }
+
+    /// Whether the request itself was at fault, so that another form of it might pass.
+    pub fn is_bad_request(&self) -> bool {
+        matches!(self.status, Some(400 | 404 | 422)) || self.says(&["previous_response"])
+    }
+
+    fn judge(&self, endpoint: &Endpoint, secret: Option<&str>) -> Verdict {
+        let Endpoint { base_url: url, model, wire, .. } = endpoint;
+        let words = [self.status.map(|status| format!("HTTP {status}")), Some(presentable(&self.message, secret))];
+        let said = words.into_iter().flatten().filter(|words| !words.is_empty()).collect::<Vec<_>>().join(": ");
+        let fail = |sentence: String| Verdict::Stop(Error::Failed(sentence));
+        if self.status == Some(402) || self.says(NO_CREDIT) {
+            return fail(format!("The account at {url} is out of credit or over its spending limit ({said})."));
+        }
+        // A rate limit may speak of tokens too.
+        let limited = self.status == Some(429) || self.says(RATE_LIMIT);
+        if !limited && (self.status == Some(413) || self.says(OVERFLOW)) {
+            return Verdict::Stop(Error::Overflow { limit: self.limit() });
+        }
+        if self.says(BAD_REASONING) {
+            return Verdict::Stop(Error::ReasoningRejected);
+        }
+        if self.is_bad_key() {
+            return fail(match &endpoint.key {
+                Key::None => format!("{url} needs an API key: set TRANSOM_API_KEY ({said})."),
+                Key::Known { source, .. } => format!("{url} rejected the API key: check {source} ({said})."),
+                Key::Command(_) => format!("{url} rejected the API key: check the provider's key_command ({said})."),
+            });
+        }
+        let transient = match self.status {
+            _ if self.says(&["--jinja", "is not supported"]) => false,
+            Some(status) => matches!(status, 408 | 409 | 429 | 500 | 502..),
+            None => limited || !self.says(BAD_REQUEST),
+        };
+        if self.should_retry.unwrap_or(transient) {
+            let cause = if limited { format!("rate limited ({said})") } else { format!("the server failed ({said})") };
+            return match self.wait {
+                Some(wait) if wait > LONGEST_WAIT => {
+                    let minutes = wait.as_secs().div_ceil(60);
+                    fail(format!("{url} asks for a wait of {minutes} minutes: try later, or another model ({said})."))
+                }
+                wait => Verdict::Retry { cause, wait },
+            };
+        }
+        let id = &model.id;
+        fail(match self.status {
+            Some(300..400) => format!("{url} redirects elsewhere: set the base URL to the final address ({said})."),
+            _ if self.says(&["model"])
+                && (self.status == Some(404) || self.says(&["model_not_found", "valid model"])) =>
+            {
+                format!("{url} has no model \"{id}\": check --model ({said}).")
+            }
+            Some(404 | 405 | 501) => {
+                format!("{url} does not serve the {wire} wire: check --base-url and --wire ({said}).")
+            }
+            _ if self.says(&["image"]) => {
+                format!("{id} refused an image: prune it, or set images = false under [models.\"{id}\"] ({said}).")
+            }
+            _ => format!("{url} refused the request ({said})."),
+        })
+    }
+
+    fn limit(&self) -> Option<Tokens> {
+        let number_after = |phrase: &&str| {
+            let rest = self.gist.split_once(phrase)?.1;
+            rest.split(|c: char| !c.is_ascii_digit() && c != ',').next()?.replace(',', "").parse().ok()
+        };
+        BEFORE_LIMIT.iter().find_map(number_after).filter(|_| self.status != Some(413))
+    }
+}
+
+/// One short line, without control characters or the key.
+fn presentable(message: &str, secret: Option<&str>) -> String {
+    // Placeholders such as `x` or `none` are no secret, and cutting them would garble the message.
+    let message =
+        secret.filter(|key| key.len() > 4).map_or_else(|| message.to_owned(), |key| message.replace(key, "[key]"));
+    let words: Vec<_> =
+        message.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
+    let line = words.join(" ");
+    line[..line.floor_char_boundary(LONGEST_MESSAGE)].trim_end_matches('.').to_owned()
+}
+
+fn seconds(number: &str, unit: f64) -> Option<Duration> {
+    Duration::try_from_secs_f64(number.parse::<f64>().ok()? * unit).ok()
+}
+
+fn retry_after(value: &str) -> Option<Duration> {
+    seconds(value, 1.0).or_else(|| {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok()?;
+        date.duration_since(jiff::Timestamp::now()).try_into().ok()
+    })
+}
+
+/// Reads `try again in 1.5s`, `in 6m0s` or `in 20 seconds`.
+fn wait_in(message: &str) -> Option<Duration> {
+    let mut words =
+        message.split_once("try again in ")?.1.split_whitespace().map(|word| word.trim_end_matches(['.', ',']));
+    let (first, second) = (words.next()?, words.next().unwrap_or_default());
+    let wait = first.parse::<jiff::SignedDuration>().or_else(|_| format!("{first} {second}").parse());
+    wait.ok()?.try_into().ok()
+}

@@ -1,0 +1,67 @@
+//! The HTTP client for one server, and bounded reads from it.
+
+use std::error::Error;
+use std::time::Duration;
+
+use reqwest::{Client, Response, Url};
+
+use super::endpoint::is_loopback;
+use super::fault::Fault;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// Far above the longest reply of any model, framing included.
+pub(super) const LARGEST_REPLY: usize = 256 << 20;
+
+/// A client that gives up when the server is silent for `silence`.
+pub(super) async fn client(url: &Url, silence: Duration) -> Result<Client, Fault> {
+    let builder = Client::builder()
+        .user_agent(concat!("transom/", env!("CARGO_PKG_VERSION")))
+        // A redirect would carry `x-api-key` to wherever it points.
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .read_timeout(silence);
+    let builder = if is_loopback(url) { builder.no_proxy() } else { builder };
+    let built = if url.scheme() == "http" {
+        builder.tls_certs_only([]).build()
+    } else {
+        // Loading the system's certificates takes long enough to stall the agent.
+        tokio::task::spawn_blocking(|| builder.build()).await.map_err(|error| Fault::Broken(error.to_string()))?
+    };
+    built.map_err(|error| Fault::Fatal(format!("Cannot set up HTTPS: {}.", root_cause(&error))))
+}
+
+/// `path` under `base`, keeping a query such as Azure's `api-version`.
+pub(super) fn join(base: &Url, path: &str) -> Url {
+    let mut url = base.clone();
+    url.set_path(&format!("{}/{path}", base.path().trim_end_matches('/')));
+    url
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+impl From<reqwest::Error> for Fault {
+    fn from(error: reqwest::Error) -> Self {
+        // The URL may hold credentials.
+        let error = error.without_url();
+        if error.is_connect() {
+            Self::Unreachable(root_cause(&error))
+        } else if error.is_timeout() {
+            Self::Broken("the server went silent".to_owned())
+        } else {
+            Self::Broken(format!("the connection broke ({})", root_cause(&error)))
+        }
+    }
+}
+
+/// The first `limit` bytes or so.
+pub(super) async fn text(mut response: Response, limit: usize) -> Result<String, Fault> {
+    let mut bytes = Vec::new();
+    while bytes.len() < limit
+        && let Some(chunk) = response.chunk().await?
+    {
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}

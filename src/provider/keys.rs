@@ -1,0 +1,65 @@
+//! Where keys come from: the keys file, or a command that prints one.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+/// Long enough to unlock a password manager.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Default, PartialEq)]
+pub(super) enum Key {
+    #[default]
+    None,
+    Known {
+        value: String,
+        /// Where it came from, to say what to fix.
+        source: String,
+    },
+    Command(String),
+}
+
+/// Reads `name = "key"` lines. An error never quotes the file.
+pub(super) fn load(path: &Path) -> io::Result<BTreeMap<String, String>> {
+    let text = match std::fs::read_to_string(path) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => String::new(),
+        text => text?,
+    };
+    let keys: BTreeMap<String, String> = toml::from_str(&text).map_err(|error| {
+        let line = 1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&b| b == b'\n').count();
+        io::Error::other(format!("line {line} is not of the form provider = \"key\""))
+    })?;
+    Ok(keys.into_iter().map(|(name, key)| (name.to_lowercase(), key.trim().to_owned())).collect())
+}
+
+/// Sets one key, keeping whatever else the file holds by now. Only the user can read the result.
+pub(super) fn save(path: &Path, name: &str, key: &str) -> io::Result<BTreeMap<String, String>> {
+    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let mut keys = load(&path)?;
+    keys.insert(name.to_lowercase(), key.trim().to_owned());
+    let folder = path.parent().unwrap_or(Path::new("."));
+    std::fs::create_dir_all(folder)?;
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(toml::to_string(&keys).map_err(io::Error::other)?.as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    Ok(keys)
+}
+
+/// The first line that `command` prints, since password managers put notes on the lines after it.
+pub(super) async fn from_command(command: &str) -> Result<String, String> {
+    let mut shell = tokio::process::Command::new("sh");
+    shell.args(["-c", command]).stdin(Stdio::null()).kill_on_drop(true);
+    let output = tokio::time::timeout(COMMAND_TIMEOUT, shell.output())
+        .await
+        .map_err(|_| format!("The provider's key_command did not finish in {} s.", COMMAND_TIMEOUT.as_secs()))?
+        .map_err(|error| format!("The provider's key_command could not start: {error}."))?;
+    let first_line = |bytes| String::from_utf8_lossy(bytes).trim().lines().next().map(|line| line.trim().to_owned());
+    if !output.status.success() {
+        let cause = first_line(&output.stderr).unwrap_or_else(|| output.status.to_string());
+        return Err(format!("The provider's key_command failed: {cause}"));
+    }
+    first_line(&output.stdout).ok_or_else(|| "The provider's key_command printed no key.".to_owned())
+}

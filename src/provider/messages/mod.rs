@@ -1,0 +1,7 @@
+//! The wire of Anthropic Messages.
+
+mod reply;
+mod request;
+
+pub(super) use reply::Decoding;
+pub(super) use request::prepare;

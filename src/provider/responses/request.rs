@@ -1,0 +1,193 @@
+//! Encodes a window as Responses items. Items from this model go back byte for byte.
+
+use std::collections::HashSet;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::context::{Image, Part, Replay, Request, ToolSpec};
+use crate::provider::encode::{self, Json, Prepared};
+use crate::provider::{Endpoint, Options, Quirk};
+
+pub fn prepare(endpoint: &Endpoint, request: &Request<'_>, options: &Options) -> Prepared {
+    let input = Input::new(endpoint, request);
+    if options.compact && endpoint.has(Quirk::CompactEndpoint) {
+        let body = Json::document(|json| {
+            json.field("model", &endpoint.model.id);
+            json.key("input").array(|json| input.write(json, &request.parts));
+        });
+        return Prepared::new("responses/compact", body, request);
+    }
+    let body = |previous: Option<&str>, parts: &[Part<'_>]| {
+        Json::document(|json| {
+            settings(json, endpoint, options);
+            json.optional("previous_response_id", previous);
+            if !request.tools.is_empty() {
+                json.key("tools").array(|json| request.tools.iter().for_each(|spec| tool(json, spec)));
+            }
+            json.key("input").array(|json| {
+                input.write(json, parts);
+                if options.compact {
+                    json.typed("compaction_trigger", |_| {});
+                }
+            });
+        })
+    };
+    let mut prepared = Prepared::new("responses", body(None, &request.parts), request);
+    if let Some((id, held)) = request.continues.filter(|&(_, held)| endpoint.store && held < request.parts.len()) {
+        prepared.fallback = Some(std::mem::replace(&mut prepared.body, body(Some(id), &request.parts[held..])));
+    }
+    prepared
+}
+
+fn settings(json: &mut Json, endpoint: &Endpoint, options: &Options) {
+    json.field("model", &endpoint.model.id);
+    json.field("stream", true);
+    json.field("store", endpoint.store);
+    json.field("include", ["reasoning.encrypted_content"]);
+    json.optional("prompt_cache_key", encode::cache_key(options));
+    json.optional("max_output_tokens", encode::optional_max_output(endpoint, options));
+    if let Some(effort) = &endpoint.effort {
+        json.field("reasoning", serde_json::json!({ "effort": effort, "summary": "auto" }));
+    }
+}
+
+fn tool(json: &mut Json, spec: &ToolSpec) {
+    json.typed(if spec.grammar.is_some() { "custom" } else { "function" }, |json| {
+        json.field("name", &spec.name);
+        json.field("description", &spec.description);
+        if let Some(grammar) = &spec.grammar {
+            json.key("format").typed("grammar", |json| {
+                json.field("syntax", "lark");
+                json.field("definition", grammar);
+            });
+        } else {
+            json.field("parameters", &spec.parameters);
+            json.field("strict", false);
+        }
+    });
+}
+
+struct Input<'a> {
+    endpoint: &'a Endpoint,
+    /// The calls that are free-form, whose results have a type of their own.
+    free_form: HashSet<&'a str>,
+}
+
+impl<'a> Input<'a> {
+    fn new(endpoint: &'a Endpoint, request: &Request<'a>) -> Self {
+        let has_grammar = |name: &str| request.tools.iter().any(|spec| spec.name == name && spec.grammar.is_some());
+        let free_form = request.parts.iter().filter_map(|part| match part {
+            Part::Call { call_id, replay: Replay::Native(item) | Replay::Orphaned(item), .. } => {
+                is_custom(item).then_some(*call_id)
+            }
+            Part::Call { call_id, name, .. } => has_grammar(name).then_some(*call_id),
+            _ => None,
+        });
+        Self { endpoint, free_form: free_form.collect() }
+    }
+
+    fn write(&self, json: &mut Json, parts: &[Part<'_>]) {
+        if let Some(text) = encode::system_text(parts) {
+            // Not `instructions`, which new models place after the input, where it defeats the cache.
+            // The templates of local models know no `developer`.
+            self.message(json, if self.endpoint.local { "system" } else { "developer" }, &text, &[]);
+        }
+        for part in parts {
+            self.part(json, part);
+        }
+    }
+
+    fn part(&self, json: &mut Json, part: &Part<'_>) {
+        match part {
+            Part::System(_) | Part::Reasoning { native: None, .. } => {}
+            Part::User { text, images } => self.message(json, "user", text, images),
+            Part::Reasoning { native: Some(item), .. } => json.value(item),
+            Part::Assistant { text, replay } => {
+                if !replayed(json, *replay) {
+                    self.message(json, "assistant", text, &[]);
+                }
+            }
+            Part::Call { call_id, name, arguments, replay } => self.call(json, call_id, name, arguments, *replay),
+            Part::Result { call_id, text, images, .. } => {
+                let free_form = self.free_form.contains(call_id);
+                json.typed(if free_form { "custom_tool_call_output" } else { "function_call_output" }, |json| {
+                    json.field("call_id", fitting_id(call_id));
+                    self.content(json.key("output"), text, images);
+                });
+            }
+            Part::Sealed(sealed) => {
+                let items: Vec<&RawValue> = serde_json::from_str(sealed.get()).unwrap_or_else(|_| vec![&***sealed]);
+                items.into_iter().for_each(|item| json.value(item));
+            }
+        }
+    }
+
+    fn call(&self, json: &mut Json, call_id: &str, name: &str, arguments: &str, replay: Replay<'_>) {
+        let free_form = self.free_form.contains(call_id);
+        // A local server parses the arguments of earlier calls, and fails on broken ones.
+        let unreadable = self.endpoint.local && !free_form && encode::as_object(arguments).is_none();
+        if !unreadable && fitting_id(call_id) == call_id && replayed(json, replay) {
+            return;
+        }
+        json.typed(if free_form { "custom_tool_call" } else { "function_call" }, |json| {
+            json.field("call_id", fitting_id(call_id));
+            json.field("name", name);
+            if free_form {
+                let wrapped: serde_json::Value = serde_json::from_str(arguments).unwrap_or_default();
+                json.field("input", wrapped["input"].as_str().unwrap_or(arguments));
+            } else {
+                json.field("arguments", encode::object_arguments(arguments).get());
+            }
+        });
+    }
+
+    fn message(&self, json: &mut Json, role: &str, text: &str, images: &[Image]) {
+        json.typed("message", |json| {
+            json.field("role", role);
+            self.content(json.key("content"), text, images);
+        });
+    }
+
+    fn content(&self, json: &mut Json, text: &str, images: &[Image]) {
+        let (text, images) = encode::visible(self.endpoint, text, images);
+        if images.is_empty() {
+            return json.value(text);
+        }
+        json.array(|json| {
+            json.typed("input_text", |json| json.field("text", text));
+            for image in images {
+                json.typed("input_image", |json| {
+                    json.field("image_url", encode::data_url(image));
+                    json.field("detail", "auto");
+                });
+            }
+        });
+    }
+}
+
+/// Writes the server's own item, if there is one.
+fn replayed(json: &mut Json, replay: Replay<'_>) -> bool {
+    match replay {
+        Replay::Native(item) => json.value(item),
+        Replay::Orphaned(item) => {
+            let mut fields = encode::fields_of(item);
+            fields.shift_remove("id");
+            json.value(fields);
+        }
+        Replay::Plain => return false,
+    }
+    true
+}
+
+fn is_custom(item: &RawValue) -> bool {
+    #[derive(Deserialize)]
+    struct Typed<'a> {
+        r#type: &'a str,
+    }
+    serde_json::from_str::<Typed<'_>>(item.get()).is_ok_and(|item| item.r#type == "custom_tool_call")
+}
+
+fn fitting_id(id: &str) -> std::borrow::Cow<'_, str> {
+    if id.len() <= 64 { id.into() } else { encode::portable_id(id) }
+}
