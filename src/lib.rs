@@ -7,6 +7,8 @@ pub mod config;
 pub mod context;
 pub mod provider;
 pub mod sandbox;
+pub mod session;
+pub mod text_file;
 pub mod tokenizer;
 pub mod tools;
 pub mod tui;

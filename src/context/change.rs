@@ -1,0 +1,162 @@
+//! Applies a change. Every change only sets marks, so the marks that it replaced are its undo.
+
+use std::sync::Arc;
+
+use super::{Body, By, Change, ChangeKind, Changed, Edit, Fold, Happening, History, ItemId, Mark, Segment, Slot};
+
+/// Marks to put back.
+#[derive(Debug, Default)]
+pub(super) struct Undo(Vec<(ItemId, Mark)>);
+
+impl History {
+    pub(super) fn change(&mut self, change: &Change) {
+        let (before, mut undo) = (self.total(), Undo::default());
+        let (kind, fold) = self.edit(&change.edit, &mut undo);
+        match kind {
+            ChangeKind::Undo => self.redo.push(Arc::new(undo)),
+            ChangeKind::Redo => self.undo.push(Arc::new(undo)),
+            _ if change.by == By::Upkeep => {}
+            _ => {
+                self.undo.push(Arc::new(undo));
+                self.redo.clear();
+            }
+        }
+        self.rebuild();
+        let after = self.total();
+        if before != after && kind != ChangeKind::Pin && self.window.changed != Some(ChangeKind::Compact) {
+            self.window.changed = Some(kind);
+        }
+        if change.by != By::Upkeep && !matches!(kind, ChangeKind::Pin | ChangeKind::Unpin) {
+            self.log.push(Happening::Changed(Changed { kind, by: change.by, fold, before, after }));
+        }
+    }
+
+    fn edit(&mut self, edit: &Edit, undo: &mut Undo) -> (ChangeKind, Option<ItemId>) {
+        match edit {
+            Edit::Pin(ids) => {
+                self.mark(ids, undo, |mark| mark.pinned = true);
+                (ChangeKind::Pin, None)
+            }
+            Edit::Unpin(ids) => {
+                self.mark(ids, undo, |mark| mark.pinned = false);
+                (ChangeKind::Unpin, None)
+            }
+            Edit::PinNew(item) => {
+                self.place_last(item.id);
+                self.bring_in(item.id, true, undo);
+                (ChangeKind::Pin, None)
+            }
+            Edit::Prune { items, folds } => {
+                self.mark(items, undo, |mark| mark.stubbed = true);
+                folds.iter().for_each(|fold| self.fold(fold, undo));
+                (ChangeKind::Prune, folds.first().map(|fold| fold.item.id))
+            }
+            Edit::Compact(fold) => {
+                self.fold(fold, undo);
+                (ChangeKind::Compact, Some(fold.item.id))
+            }
+            Edit::Revise { old, item } => {
+                if let Some(&Slot { origin, mark, .. }) = self.get(*old) {
+                    self.place_after(&[*old], item.id);
+                    self.slot_mut(item.id).origin = origin;
+                    self.bring_in(item.id, mark.pinned, undo);
+                    self.mark(&self.covered_by(*old), undo, |mark| mark.under = Some(item.id));
+                    self.mark(&[*old], undo, |mark| mark.gone = true);
+                }
+                (ChangeKind::Revise, Some(item.id))
+            }
+            Edit::Restore(ids) => {
+                ids.iter().for_each(|id| self.restore(*id, undo));
+                (ChangeKind::Restore, None)
+            }
+            Edit::Rewind(first) => {
+                self.rewind(*first, undo);
+                (ChangeKind::Rewind, None)
+            }
+            Edit::Undo => {
+                let last = self.undo.pop();
+                self.put_back(&last.unwrap_or_default(), undo);
+                (ChangeKind::Undo, None)
+            }
+            Edit::Redo => {
+                let last = self.redo.pop();
+                self.put_back(&last.unwrap_or_default(), undo);
+                (ChangeKind::Redo, None)
+            }
+        }
+    }
+
+    fn mark(&mut self, ids: &[ItemId], undo: &mut Undo, set: impl Fn(&mut Mark)) {
+        for id in ids {
+            if let Some(Some(slot)) = self.slots.get_mut(id.0 as usize) {
+                undo.0.push((*id, slot.mark));
+                set(&mut slot.mark);
+            }
+        }
+    }
+
+    /// Marks a new item so that undoing makes it gone.
+    fn bring_in(&mut self, id: ItemId, pinned: bool, undo: &mut Undo) {
+        self.slot_mut(id).mark.gone = true;
+        self.mark(&[id], undo, |mark| *mark = Mark { pinned, ..Mark::default() });
+    }
+
+    fn put_back(&mut self, marks: &Undo, undo: &mut Undo) {
+        for (id, earlier) in marks.0.iter().rev() {
+            self.mark(&[*id], undo, |mark| {
+                let restored = earlier.restored || (mark.under.is_some() && earlier.under.is_none());
+                *mark = Mark { restored, ..*earlier };
+            });
+        }
+    }
+
+    /// Places `id` after the last of `others`, and never inside a step.
+    fn place_after(&mut self, others: &[ItemId], id: ItemId) {
+        let others: std::collections::HashSet<_> = others.iter().collect();
+        let settled = self.order.len() - self.late;
+        let mut at = self.order.iter().rposition(|id| others.contains(id)).map_or(self.order.len(), |at| at + 1);
+        let step = at.checked_sub(1).map_or(0, |last| self[self.order[last]].step);
+        while step > 0 && self.order.get(at).is_some_and(|next| self[*next].step == step) {
+            at += 1;
+        }
+        self.order.insert(at, id);
+        self.late += usize::from(at >= settled);
+    }
+
+    fn fold(&mut self, fold: &Fold, undo: &mut Undo) {
+        self.place_after(&fold.covers, fold.item.id);
+        self.bring_in(fold.item.id, false, undo);
+        self.mark(&fold.covers, undo, |mark| mark.under = Some(fold.item.id));
+    }
+
+    /// The items that a stub or a summary stands for directly.
+    pub fn covered_by(&self, fold: ItemId) -> Vec<ItemId> {
+        self.all().filter(|slot| slot.mark.under == Some(fold) && !slot.mark.gone).map(Slot::id).collect()
+    }
+
+    fn restore(&mut self, id: ItemId, undo: &mut Undo) {
+        let Some(slot) = self.get(id) else { return };
+        if slot.is_fold() && !slot.mark.stubbed {
+            self.mark(&self.covered_by(id), undo, |mark| (mark.under, mark.restored) = (None, true));
+            self.mark(&[id], undo, |mark| mark.gone = true);
+        } else {
+            let partner = slot.partner.filter(|partner| self[*partner].mark.under.is_some());
+            let pair: Vec<ItemId> = std::iter::once(id).chain(partner).collect();
+            self.mark(&pair, undo, |mark| (mark.under, mark.stubbed, mark.restored) = (None, false, true));
+        }
+    }
+
+    /// Pins, instructions and standing notices outlive a rewind; folds made since then dissolve.
+    fn rewind(&mut self, first: ItemId, undo: &mut Undo) {
+        let lasts = |slot: &Slot| {
+            slot.segment == Segment::Instructions
+                || matches!(slot.item.body, Body::Notice { topic: Some(_), .. } | Body::Pin { .. })
+        };
+        let goes = |slot: &Slot| slot.origin >= first && !lasts(slot);
+        let freed = self.all().filter(|slot| slot.mark.under.is_some_and(|fold| goes(&self[fold])));
+        let freed: Vec<ItemId> = freed.map(Slot::id).collect();
+        let gone: Vec<ItemId> = self.all().filter(|slot| goes(slot)).map(Slot::id).collect();
+        self.mark(&freed, undo, |mark| mark.under = None);
+        self.mark(&gone, undo, |mark| mark.gone = true);
+    }
+}

@@ -1,0 +1,104 @@
+//! The window's size by segment, and the price of changing it.
+
+use super::history::Basis;
+use super::{Body, Change, Entry, History, Record, Tokens};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Segment {
+    Instructions,
+    Pinned,
+    Summaries,
+    Messages,
+    Reasoning,
+    Calls,
+    Output,
+}
+
+impl Segment {
+    pub const ALL: [Self; 7] =
+        [Self::Instructions, Self::Pinned, Self::Summaries, Self::Messages, Self::Reasoning, Self::Calls, Self::Output];
+
+    pub fn name(self) -> &'static str {
+        ["instructions", "pinned", "summaries", "messages", "reasoning", "calls", "output"][self as usize]
+    }
+
+    /// Where an item counts while it isn't pinned.
+    pub fn of(body: &Body) -> Self {
+        match body {
+            Body::Instructions { .. } | Body::Tools { .. } => Self::Instructions,
+            Body::Summary(_) | Body::Stub { .. } => Self::Summaries,
+            Body::User(_) | Body::Notice { .. } | Body::Pin { .. } | Body::Assistant(_) => Self::Messages,
+            Body::Reasoning(_) => Self::Reasoning,
+            Body::Call(_) => Self::Calls,
+            Body::Result(_) => Self::Output,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Gauge {
+    /// In the order of [`Segment::ALL`].
+    pub segments: [Tokens; 7],
+    /// Some of it has not been confirmed by the server yet.
+    pub estimated: bool,
+}
+
+impl Gauge {
+    pub fn total(&self) -> Tokens {
+        self.segments.iter().fold(0, |sum, size| sum.saturating_add(*size))
+    }
+}
+
+/// What a change would do.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Price {
+    pub after: Gauge,
+    /// Negative when the window grows. Lost reasoning is part of it.
+    pub freed: i64,
+    /// Tokens that would have been read from the cache and must now be written to it again.
+    pub rebilled: Tokens,
+    pub reasoning_lost: Tokens,
+}
+
+impl History {
+    pub fn segment(&self, entry: Entry) -> Segment {
+        let slot = &self[entry.id];
+        if slot.mark.pinned { Segment::Pinned } else { slot.segment }
+    }
+
+    pub(super) fn segments(&self, entries: &[Entry]) -> [Tokens; 7] {
+        let mut sizes: [Tokens; 7] = [0; 7];
+        for entry in entries {
+            let size = &mut sizes[self.segment(*entry) as usize];
+            *size = size.saturating_add(self.size(*entry));
+        }
+        sizes
+    }
+
+    pub fn gauge(&self) -> Gauge {
+        let counted = |entry: &Entry| !entry.stubbed && self[entry.id].basis == Basis::Counted;
+        let estimated = self.window.intact < self.window.sent.len() || self.window().iter().rev().any(counted);
+        Gauge { segments: self.segments(self.window()), estimated }
+    }
+
+    /// The price of `change`, on top of the changes that are already staged.
+    pub fn price(&self, change: &Change) -> Price {
+        self.price_of(&Record::Change(change.clone()))
+    }
+
+    pub fn price_of(&self, record: &Record) -> Price {
+        let mut changed = self.clone();
+        changed.apply(record, 0);
+        let (before, after) = (self.gauge(), changed.gauge());
+        let reasoning = |gauge: Gauge| gauge.segments[Segment::Reasoning as usize];
+        let cached: std::collections::HashSet<_> = self.window()[..self.window.intact].iter().map(|e| e.id).collect();
+        let mut moved = changed.window()[changed.window.intact..].to_vec();
+        moved.retain(|entry| cached.contains(&entry.id));
+        Price {
+            after,
+            freed: i64::from(before.total()) - i64::from(after.total()),
+            rebilled: changed.sum(&moved),
+            reasoning_lost: reasoning(before).saturating_sub(reasoning(after)),
+        }
+    }
+}

@@ -1,0 +1,376 @@
+//! A session's state: the journal's records, folded in order.
+//!
+//! The agent and the screen each keep a `History` and feed it the same records, so they can't
+//! disagree about a number. Any list of records gives a valid window, even one with holes.
+
+use std::sync::Arc;
+
+use super::change::Undo;
+use super::window::Window;
+use super::{
+    Body, By, Call, Effect, Entry, Item, ItemId, ModelInUse, PlanStep, Record, Remark, Reply, Segment, Spending,
+    Subagent, Tokens, Usage,
+};
+
+/// An id this far past the last one can only come from a damaged journal.
+const LARGEST_GAP: usize = 100_000;
+
+#[derive(Clone, Default)]
+pub struct History {
+    /// By id. A hole is a record that was lost.
+    pub(super) slots: Vec<Option<Slot>>,
+    /// Every item in the order that a request would hold it.
+    pub(super) order: Vec<ItemId>,
+    /// How many items at the end of `order` came since the last request. Its reply goes before them.
+    pub(super) late: usize,
+    /// Calls that have no result yet.
+    pub(super) waiting: Vec<ItemId>,
+    pub(super) window: Window,
+    pub(super) undo: Vec<Arc<Undo>>,
+    pub(super) redo: Vec<Arc<Undo>>,
+    pub(super) issuer: Arc<str>,
+    /// The server's tokens and ours, over everything that it has confirmed.
+    pub(super) calibration: (u64, u64),
+    /// When the request that still awaits its reply left.
+    requested_at: Option<i64>,
+    pub model: ModelInUse,
+    /// What the server turned out to take, when that is less than the model's stated window.
+    pub learned_limit: Option<Tokens>,
+    pub spent: Spending,
+    /// What the conversation shows, in order.
+    pub log: Vec<Happening>,
+    /// The window at each reply.
+    pub timeline: Vec<Moment>,
+    pub checkpoints: Vec<Checkpoint>,
+    pub subagents: Vec<Subagent>,
+}
+
+/// An item and what has become of it.
+#[derive(Clone, Debug)]
+pub struct Slot {
+    pub item: Arc<Item>,
+    pub mark: Mark,
+    /// Tokens when whole, corrected by reported usage.
+    pub size: Tokens,
+    /// The reply that it belongs to or answers, counted from 1; otherwise 0.
+    pub step: u32,
+    /// A call's result, or a result's call.
+    pub partner: Option<ItemId>,
+    /// Where its record is stored; the caller's to interpret.
+    pub stored_at: u64,
+    /// Its bulk was let go to save memory, and must be read from the journal again.
+    pub hollow: bool,
+    pub(super) segment: Segment,
+    pub(super) stub_size: Tokens,
+    pub(super) basis: Basis,
+    pub(super) issuer: Arc<str>,
+    /// The reasoning that came before it in its reply.
+    pub(super) reasoning: Option<ItemId>,
+    /// For an edited summary, its first version.
+    pub(super) origin: ItemId,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Mark {
+    pub pinned: bool,
+    /// Pruned on its own: a stub holds its place.
+    pub stubbed: bool,
+    /// The stub or summary that stands for it.
+    pub under: Option<ItemId>,
+    /// Rewound, undone or replaced.
+    pub gone: bool,
+    /// The user brought it back, so pruning between tasks leaves it alone.
+    pub restored: bool,
+}
+
+/// Where a size comes from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Basis {
+    Counted,
+    /// From the usage of the reply that wrote it.
+    Written,
+    /// From the usage of a request that held it.
+    Confirmed,
+}
+
+#[derive(Clone, Debug)]
+pub enum Happening {
+    Item(ItemId),
+    Remark(Arc<Remark>),
+    Changed(Changed),
+}
+
+/// A change to the window, as the conversation and the timeline tell it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Changed {
+    pub kind: ChangeKind,
+    pub by: By,
+    /// The summary or the first stub that it made.
+    pub fold: Option<ItemId>,
+    pub before: Tokens,
+    pub after: Tokens,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ChangeKind {
+    Pin,
+    Unpin,
+    Prune,
+    Compact,
+    Revise,
+    Restore,
+    Rewind,
+    Undo,
+    Redo,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    /// The request's size by segment.
+    pub segments: [Tokens; 7],
+    pub usage: Usage,
+    /// When the request left, in milliseconds after the Unix epoch, and how long the reply took.
+    pub at: i64,
+    pub took: u32,
+    /// The largest change since the reply before.
+    pub change: Option<ChangeKind>,
+    /// The server reported far less than was sent, as one that truncates silently does.
+    pub truncated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Checkpoint {
+    pub turn: ItemId,
+    pub before: String,
+    pub after: Option<String>,
+}
+
+impl History {
+    /// Takes in the next record. `stored_at` comes back as [`Slot::stored_at`] on its items.
+    pub fn apply(&mut self, record: &Record, stored_at: u64) {
+        let mut next = self.slots.len();
+        for item in record.items() {
+            if !(next..next + LARGEST_GAP).contains(&(item.id.0 as usize)) {
+                return;
+            }
+            next = item.id.0 as usize + 1;
+        }
+        for item in record.items() {
+            self.admit(item, stored_at);
+        }
+        match record {
+            Record::Model(model) => self.switch(model),
+            Record::Add(item) => self.add(item),
+            Record::Request(at) => self.request_left(*at),
+            Record::Reply(reply) => self.reply(reply),
+            Record::Change(change) => self.change(change),
+            Record::Spent(spending) => self.spent.add(spending),
+            Record::Remark(remark) => self.log.push(Happening::Remark(Arc::new(remark.clone()))),
+            Record::Limit(limit) => self.learned_limit = Some(*limit),
+            Record::Checkpoint { turn, after, id } => match self.checkpoints.last_mut() {
+                Some(open) if *after && open.turn == *turn => open.after = Some(id.clone()),
+                _ if *after => {}
+                _ => self.checkpoints.push(Checkpoint { turn: *turn, before: id.clone(), after: None }),
+            },
+            Record::Subagent(subagent) => self.subagents.push(subagent.clone()),
+        }
+    }
+
+    fn admit(&mut self, item: &Arc<Item>, stored_at: u64) {
+        self.slots.resize(item.id.0 as usize, None);
+        self.slots.push(Some(Slot {
+            item: item.clone(),
+            mark: Mark::default(),
+            size: self.calibrated(item.tokens),
+            step: 0,
+            partner: None,
+            stored_at,
+            hollow: false,
+            segment: Segment::of(&item.body),
+            stub_size: 0,
+            basis: Basis::Counted,
+            issuer: self.issuer.clone(),
+            reasoning: None,
+            origin: item.id,
+        }));
+    }
+
+    fn switch(&mut self, model: &ModelInUse) {
+        if (&model.issuer, model.window) != (&self.model.issuer, self.model.window) {
+            self.learned_limit = None;
+        }
+        self.model = model.clone();
+        if *self.issuer != *model.issuer {
+            self.issuer = model.issuer.as_str().into();
+            self.calibration = (0, 0);
+            self.rebuild();
+        }
+    }
+
+    fn add(&mut self, item: &Item) {
+        match &item.body {
+            Body::Instructions { .. } | Body::Tools { .. } => {
+                let head = self.order.iter().take_while(|id| self[**id].segment == Segment::Instructions).count();
+                self.order.insert(head, item.id);
+                self.late = self.late.min(self.order.len() - head - 1);
+                return self.rebuild();
+            }
+            Body::Result(result) => {
+                let asked = |id: &ItemId| self.call(*id).is_some_and(|call| call.call_id == result.call_id);
+                let Some(at) = self.waiting.iter().position(asked) else { return };
+                let call = self.waiting.remove(at);
+                self.slot_mut(call).partner = Some(item.id);
+                let step = self[call].step;
+                let slot = self.slot_mut(item.id);
+                (slot.partner, slot.step) = (Some(call), step);
+                // Results keep the order of their calls, whichever finishes first.
+                let settled = &self.order[..self.order.len() - self.late];
+                let answers_later = |id: &&ItemId| self[**id].partner.is_some_and(|other| other > call && other < **id);
+                let at = settled.len() - settled.iter().rev().take_while(answers_later).count();
+                let plain = at == self.order.len() && self[call].mark == Mark::default();
+                self.order.insert(at, item.id);
+                return if plain { self.append(item.id) } else { self.rebuild() };
+            }
+            Body::Pin { .. } => self.slot_mut(item.id).mark.pinned = true,
+            Body::User(_) | Body::Notice { .. } => {}
+            _ => return,
+        }
+        self.place_last(item.id);
+        self.append(item.id);
+    }
+
+    pub(super) fn place_last(&mut self, id: ItemId) {
+        self.order.push(id);
+        self.late += 1;
+        self.log.push(Happening::Item(id));
+    }
+
+    fn request_left(&mut self, at: i64) {
+        // Only a damaged journal moves on from a call that has no result.
+        if !std::mem::take(&mut self.waiting).is_empty() {
+            self.rebuild();
+        }
+        self.requested_at = Some(at);
+        self.late = 0;
+        self.window.commit(&self.issuer);
+    }
+
+    fn reply(&mut self, reply: &Reply) {
+        if self.requested_at.is_none() {
+            self.request_left(0);
+        }
+        let truncated = !self.confirm(reply.usage.input);
+        self.size_reply(reply);
+        self.spent.add(&Spending::of(&reply.usage, self.model.prices.as_ref()));
+        self.timeline.push(Moment {
+            segments: self.segments(&self.window.sent),
+            usage: reply.usage,
+            at: self.requested_at.take().unwrap_or_default(),
+            took: reply.took,
+            change: self.window.changed.take(),
+            truncated,
+        });
+        let (step, mut reasoning) = (self.timeline.len() as u32, None);
+        let unchanged = self.late == 0 && self.window.is_as_sent();
+        for item in &reply.items {
+            let slot = self.slot_mut(item.id);
+            (slot.step, slot.reasoning) = (step, reasoning);
+            match item.body {
+                Body::Reasoning(_) => reasoning = Some(item.id),
+                Body::Call(_) => self.waiting.push(item.id),
+                Body::Assistant(_) => {}
+                _ => continue,
+            }
+            self.order.insert(self.order.len() - self.late, item.id);
+            self.log.push(Happening::Item(item.id));
+            self.window.sent.push(Entry::whole(item.id));
+            if unchanged {
+                self.append(item.id);
+                self.window.intact += 1;
+            }
+        }
+        self.window.response = reply.id.clone().map(|id| (id, self.window.sent.len()));
+        if !unchanged {
+            self.rebuild();
+        }
+    }
+
+    pub fn get(&self, id: ItemId) -> Option<&Slot> {
+        self.slots.get(id.0 as usize)?.as_ref()
+    }
+
+    pub(super) fn slot_mut(&mut self, id: ItemId) -> &mut Slot {
+        self.slots[id.0 as usize].as_mut().expect("only ids of known items are kept")
+    }
+
+    /// Every item that ever was, oldest first.
+    pub fn all(&self) -> impl DoubleEndedIterator<Item = &Slot> {
+        self.slots.iter().flatten()
+    }
+
+    pub fn next_id(&self) -> ItemId {
+        ItemId(self.slots.len() as u32)
+    }
+
+    /// The call that `id` is, or that it answers.
+    pub fn call(&self, id: ItemId) -> Option<&Call> {
+        let slot = self.get(id)?;
+        match &slot.item.body {
+            Body::Call(call) => Some(call),
+            Body::Result(_) => self.call(slot.partner?),
+            _ => None,
+        }
+    }
+
+    /// The calls that still need a result.
+    pub fn unanswered(&self) -> &[ItemId] {
+        &self.waiting
+    }
+
+    /// The model's latest checklist.
+    pub fn plan(&self) -> &[PlanStep] {
+        let mut effects = self.all().rev().filter(|slot| !slot.mark.gone).flat_map(Slot::effects);
+        let latest = effects.find_map(|effect| if let Effect::Plan(steps) = effect { Some(steps) } else { None });
+        latest.map_or(&[], Vec::as_slice)
+    }
+
+    /// The text of the latest notice on `topic`.
+    pub fn notice(&self, topic: &str) -> Option<&str> {
+        self.all().rev().filter(|slot| !slot.mark.gone).find_map(|slot| match &slot.item.body {
+            Body::Notice { text, topic: Some(found) } if found == topic => Some(text.as_str()),
+            _ => None,
+        })
+    }
+
+    /// The user's messages that started a turn and weren't rewound, oldest first.
+    pub fn turns(&self) -> impl DoubleEndedIterator<Item = &Slot> {
+        self.all().filter(|slot| !slot.mark.gone && slot.starts_turn())
+    }
+}
+
+impl std::ops::Index<ItemId> for History {
+    type Output = Slot;
+
+    fn index(&self, id: ItemId) -> &Slot {
+        self.get(id).expect("only ids of known items are kept")
+    }
+}
+
+impl Slot {
+    pub fn id(&self) -> ItemId {
+        self.item.id
+    }
+
+    pub fn effects(&self) -> &[Effect] {
+        if let Body::Result(result) = &self.item.body { &result.effects } else { &[] }
+    }
+
+    pub fn starts_turn(&self) -> bool {
+        matches!(&self.item.body, Body::User(message) if !message.steers)
+    }
+
+    /// Whether it is a stub or a summary.
+    pub fn is_fold(&self) -> bool {
+        self.segment == Segment::Summaries
+    }
+}

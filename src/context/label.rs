@@ -1,0 +1,70 @@
+//! Names an item in one line, for the screen, the stubs and `recall`.
+
+use serde_json::Value;
+
+use super::{Body, Call, History, ItemId, PinSource, plural};
+
+const LONGEST: usize = 160;
+
+/// The first line with words in it, cut to `longest` characters.
+pub fn first_line(text: &str, longest: usize) -> String {
+    let text = text.trim();
+    let line = text.lines().next().unwrap_or_default().trim_end();
+    let kept: String = line.chars().take(longest).collect();
+    if kept.len() < text.len() { format!("{kept}…") } else { kept }
+}
+
+/// What a call is about: its command, pattern, path or task.
+pub fn subject(call: &Call) -> String {
+    let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+    let text = |keys: &[&str]| keys.iter().find_map(|key| arguments[key].as_str());
+    let raw = text(&["input", "patch"]).unwrap_or(&call.arguments);
+    if raw.contains("*** Begin Patch") && text(&["command", "cmd", "path"]).is_none() {
+        let files = raw.lines().filter_map(|line| line.strip_prefix("*** ")?.split_once(" File: "));
+        return first_line(&files.map(|(_, path)| path.trim()).collect::<Vec<_>>().join(", "), LONGEST);
+    }
+    let path = text(&["path", "file_path"]);
+    let subject = match (text(&["command", "cmd", "task", "query", "description", "prompt"]), text(&["pattern"]), path)
+    {
+        (Some(main), ..) => main.to_owned(),
+        (_, Some(pattern), Some(path)) => format!("{pattern} in {path}"),
+        (_, Some(pattern), _) => pattern.to_owned(),
+        (_, _, Some(path)) => arguments["offset"].as_u64().map_or(path.to_owned(), |line| format!("{path}:{line}")),
+        _ => arguments["steps"].as_array().map_or(raw.to_owned(), |steps| plural(steps.len(), "step")),
+    };
+    first_line(&subject, LONGEST)
+}
+
+impl History {
+    /// A word for the item's kind, and what it is about.
+    pub fn describe(&self, id: ItemId) -> (&str, String) {
+        let line = |text: &str| first_line(text, LONGEST);
+        match &self[id].item.body {
+            Body::Instructions { source, .. } => ("prompt", source.clone()),
+            Body::Tools { source, specs } => ("tools", format!("{source} ({})", specs.len())),
+            Body::User(message) => ("you", line(&message.text)),
+            Body::Notice { text, .. } => ("notice", line(text)),
+            Body::Pin { source: PinSource::Note, text } => ("note", line(text)),
+            Body::Pin { source: PinSource::Lines(from), .. } => ("lines", from.clone()),
+            Body::Pin { source: PinSource::File(path), .. } => ("file", path.display().to_string()),
+            Body::Pin { source: PinSource::FileChange(path), .. } => ("change", path.display().to_string()),
+            Body::Assistant(said) => ("reply", line(&said.text)),
+            Body::Reasoning(said) => ("thought", line(said.text.trim_start_matches('*')).replace("**", "")),
+            Body::Call(_) | Body::Result(_) => match self.call(id) {
+                Some(call) => (&call.name, subject(call)),
+                None => ("result", String::new()),
+            },
+            Body::Summary(summary) if summary.sealed.is_some() => ("summary", "sealed by the server".into()),
+            Body::Summary(summary) => {
+                let prose = summary.text.lines().find(|line| !line.trim().is_empty() && !line.starts_with('#'));
+                ("summary", line(prose.unwrap_or_default()))
+            }
+            Body::Stub { text } => ("stub", line(text)),
+        }
+    }
+
+    pub fn label(&self, id: ItemId) -> String {
+        let (kind, subject) = self.describe(id);
+        format!("{kind} {subject}")
+    }
+}

@@ -1,0 +1,174 @@
+//! What a journal records. Like the items, these types are a stored format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Item, ItemId, Prices, Tokens, Usage};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    /// The model that requests go to from here on.
+    Model(ModelInUse),
+    /// An item that is not part of a reply.
+    Add(Arc<Item>),
+    /// The window was sent, at this many milliseconds after the Unix epoch. Staged changes are final.
+    Request(i64),
+    /// One whole reply, in one record, so that a crash keeps all of it or none.
+    Reply(Reply),
+    Change(Change),
+    /// Usage outside the main thread's replies: a summary or a subagent.
+    Spent(Spending),
+    /// A line for the user that the model never sees.
+    Remark(Remark),
+    /// The server turned out to take no more than this.
+    Limit(Tokens),
+    /// A state of the project's files, before or after the turn that `turn` started.
+    Checkpoint {
+        turn: ItemId,
+        after: bool,
+        id: String,
+    },
+    /// A subagent started, with a journal of its own.
+    Subagent(Subagent),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModelInUse {
+    pub name: String,
+    /// Reasoning goes back only to its issuer.
+    pub issuer: String,
+    pub effort: Option<String>,
+    pub window: Tokens,
+    pub prices: Option<Prices>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reply {
+    pub items: Vec<Arc<Item>>,
+    pub usage: Usage,
+    /// The server's id for the response.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// Milliseconds from the request to the end of the reply.
+    pub took: u32,
+}
+
+/// Usage added up, with its price in US dollars where one is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spending {
+    pub input: u64,
+    pub cached: u64,
+    pub output: u64,
+    pub cost: Option<f64>,
+}
+
+impl Spending {
+    pub fn of(usage: &Usage, prices: Option<&Prices>) -> Self {
+        Self {
+            input: usage.input.into(),
+            cached: usage.cache_read.into(),
+            output: usage.output.into(),
+            cost: prices.map(|prices| prices.cost(usage)),
+        }
+    }
+
+    pub fn add(&mut self, more: &Self) {
+        self.input = self.input.saturating_add(more.input);
+        self.cached = self.cached.saturating_add(more.cached);
+        self.output = self.output.saturating_add(more.output);
+        self.cost = more.cost.map(|cost| cost + self.cost.unwrap_or(0.0)).or(self.cost);
+    }
+
+    /// The share of input that was read from the cache, in percent.
+    pub fn cache_rate(&self) -> Option<u64> {
+        self.cached.saturating_mul(100).checked_div(self.input)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Remark {
+    pub tone: Tone,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tone {
+    Info,
+    Warning,
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Subagent {
+    pub number: u32,
+    pub role: String,
+    pub task: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub by: By,
+    pub edit: Edit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum By {
+    User,
+    /// One of the rules that keep the window. The user is told, and can undo it.
+    Policy,
+    /// Bookkeeping that there is no sense in undoing, such as refreshing a pinned file.
+    Upkeep,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edit {
+    Pin(Vec<ItemId>),
+    Unpin(Vec<ItemId>),
+    /// Adds a pinned note, file or range of lines.
+    PinNew(Arc<Item>),
+    /// Each of `items` gives way to a stub in its place, and each fold's run of steps to one stub.
+    Prune {
+        items: Vec<ItemId>,
+        folds: Vec<Fold>,
+    },
+    Compact(Fold),
+    /// Puts `item` in the place of `old`: an edited summary, or another set of tools.
+    Revise {
+        old: ItemId,
+        item: Arc<Item>,
+    },
+    /// Brings back these items or, for a stub or a summary, all that it stands for.
+    Restore(Vec<ItemId>),
+    /// Takes back this user message and everything after it.
+    Rewind(ItemId),
+    Undo,
+    Redo,
+}
+
+/// A stub or a summary, and the items that it stands for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fold {
+    pub item: Arc<Item>,
+    pub covers: Vec<ItemId>,
+}
+
+impl Record {
+    /// The items that this record brings into being.
+    pub fn items(&self) -> Vec<&Arc<Item>> {
+        match self {
+            Self::Add(item) => vec![item],
+            Self::Reply(reply) => reply.items.iter().collect(),
+            Self::Change(change) => match &change.edit {
+                Edit::PinNew(item) | Edit::Revise { item, .. } | Edit::Compact(Fold { item, .. }) => vec![item],
+                Edit::Prune { folds, .. } => folds.iter().map(|fold| &fold.item).collect(),
+                _ => Vec::new(),
+            },
+            _ => Vec::new(),
+        }
+    }
+}

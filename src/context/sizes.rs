@@ -1,0 +1,114 @@
+//! Sizes items: by our own count at first, then by what the server reports.
+
+use std::sync::Arc;
+
+use super::history::Basis;
+use super::{Body, History, Item, ItemId, Reply, Segment, Tokens};
+
+/// Vendors charge 800 to 1,600 tokens for a screenshot. The next reply's usage corrects it.
+const IMAGE: Tokens = 1_200;
+/// More than this beyond four times our count is not a prompt's size, whatever the server says.
+const HIDDEN_PROMPT: u64 = 20_000;
+
+impl Item {
+    /// What a wire wraps around each item.
+    pub const OVERHEAD: Tokens = 4;
+
+    pub fn new(id: ItemId, body: Body, count: impl Fn(&str) -> Tokens) -> Arc<Self> {
+        let images = match &body {
+            Body::User(message) => message.images.len(),
+            Body::Result(result) => result.images.len(),
+            _ => 0,
+        };
+        let tokens = count(&body.sent_text()).saturating_add(Self::OVERHEAD + IMAGE * images as Tokens);
+        Arc::new(Self { id, tokens, body })
+    }
+}
+
+impl History {
+    /// Our count, scaled to the way that this model has counted so far.
+    pub fn calibrated(&self, tokens: Tokens) -> Tokens {
+        const PRIOR: f64 = 2_000.0;
+        let (theirs, ours) = self.calibration;
+        let ratio = ((theirs as f64 + PRIOR) / (ours as f64 + PRIOR)).clamp(0.7, 2.0);
+        (f64::from(tokens) * ratio).round() as Tokens
+    }
+
+    /// Makes the last request add up to the input that the server reported for it.
+    /// Returns false, and changes nothing, if the report is so small that the prompt must have been cut.
+    pub(super) fn confirm(&mut self, reported: Tokens) -> bool {
+        let total = self.sum(&self.window.sent);
+        if reported == 0 || u64::from(reported) > u64::from(total) * 4 + HIDDEN_PROMPT {
+            return true;
+        }
+        let (mut fresh, mut reasoning, mut rest) = (Vec::new(), Vec::new(), Vec::new());
+        for entry in self.window.sent.iter().filter(|entry| !entry.stubbed) {
+            match &self[entry.id] {
+                slot if slot.segment == Segment::Reasoning => reasoning.push(entry.id),
+                slot if slot.basis != Basis::Confirmed => fresh.push(entry.id),
+                _ => rest.push(entry.id),
+            }
+        }
+        if reported < (total - self.sum_whole(&reasoning)) / 5 * 3 {
+            return false;
+        }
+        // What is new explains most of a difference. A shortfall beyond that is reasoning that the
+        // server dropped; anything else is spread over the rest.
+        let counted = i64::from(self.sum_whole(&fresh));
+        let difference = i64::from(reported) - i64::from(total);
+        let slack = if reasoning.is_empty() { counted / 2 } else { counted / 5 };
+        let mut left = difference - self.spread(&fresh, difference.clamp(-slack, counted * 2));
+        left -= self.spread(&reasoning, left.min(0));
+        self.spread(if rest.is_empty() { &fresh } else { &rest }, left);
+        for id in fresh.into_iter().chain(reasoning) {
+            let slot = self.slot_mut(id);
+            let (was, theirs, ours) = (slot.basis, slot.size, slot.item.tokens);
+            slot.basis = Basis::Confirmed;
+            if was == Basis::Counted && !matches!(slot.segment, Segment::Instructions | Segment::Reasoning) {
+                self.calibration.0 += u64::from(theirs);
+                self.calibration.1 += u64::from(ours);
+            }
+        }
+        true
+    }
+
+    /// Sealed reasoning is as large as the usage says, however short its visible text.
+    pub(super) fn size_reply(&mut self, reply: &Reply) {
+        let usage = reply.usage;
+        if usage.output == 0 || usage.output > self.model.window.max(1 << 17) {
+            return;
+        }
+        let is_sealed = |item: &&Arc<Item>| matches!(&item.body, Body::Reasoning(said) if said.native.is_some());
+        let sealed: Vec<ItemId> = reply.items.iter().filter(is_sealed).map(|item| item.id).collect();
+        let visible: Vec<ItemId> = reply.items.iter().filter(|item| !is_sealed(item)).map(|item| item.id).collect();
+        let hidden = match usage.reasoning {
+            0 => usage.output.saturating_sub(self.sum_whole(&visible)),
+            reported => reported.min(usage.output),
+        };
+        self.spread(&sealed, (i64::from(hidden) - i64::from(self.sum_whole(&sealed))).max(0));
+        for item in &reply.items {
+            self.slot_mut(item.id).basis = Basis::Written;
+        }
+    }
+
+    fn sum_whole(&self, ids: &[ItemId]) -> Tokens {
+        ids.iter().fold(0, |sum, id| sum.saturating_add(self[*id].size))
+    }
+
+    /// Adds `change` to the items in proportion to their sizes, and returns how much they took.
+    fn spread(&mut self, ids: &[ItemId], change: i64) -> i64 {
+        let total = if change == 0 { 0 } else { i64::from(self.sum_whole(ids)) };
+        if total == 0 {
+            return 0;
+        }
+        let (change, mut passed, mut given) = (change.max(-total), 0, 0);
+        for id in ids {
+            let size = &mut self.slot_mut(*id).size;
+            passed += i64::from(*size);
+            let share = (i128::from(change) * i128::from(passed) / i128::from(total)) as i64 - given;
+            *size = (i64::from(*size) + share).clamp(0, Tokens::MAX.into()) as Tokens;
+            given += share;
+        }
+        change
+    }
+}

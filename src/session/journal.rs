@@ -1,0 +1,182 @@
+//! The journal file: a header line, then one record a line, only ever appended.
+
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Store, failed};
+use crate::context::{Record, plural};
+
+/// The format that this release writes.
+pub const VERSION: u32 = 1;
+const LONGEST_HEADER: u64 = 16 * 1024;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    /// The format's version.
+    pub transom: u32,
+    pub created: jiff::Timestamp,
+    #[serde(serialize_with = "lossy")]
+    pub cwd: PathBuf,
+    /// The start of the first message.
+    pub title: String,
+}
+
+fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
+}
+
+impl Header {
+    /// Reads the first line, and returns its length too.
+    pub(super) fn read(reader: &mut impl BufRead, path: &Path) -> Result<(Self, u64), Error> {
+        #[derive(Deserialize)]
+        struct Version {
+            transom: u32,
+        }
+        let mut line = Vec::new();
+        reader.take(LONGEST_HEADER).read_until(b'\n', &mut line).map_err(failed("read", path))?;
+        let json = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
+        match serde_json::from_slice::<Self>(json) {
+            Ok(header) if header.transom <= VERSION => Ok((header, line.len() as u64)),
+            _ => Err(match serde_json::from_slice::<Version>(json) {
+                Ok(found) if found.transom > VERSION => Error::Newer(path.to_owned(), found.transom),
+                _ => Error::NotAJournal(path.to_owned()),
+            }),
+        }
+    }
+}
+
+/// The lines of a journal that could not be read.
+#[derive(Debug, Default)]
+pub struct Damage {
+    pub lines: Vec<usize>,
+}
+
+impl Damage {
+    pub fn describe(&self) -> Option<String> {
+        let (first, count) = (self.lines.first()?, plural(self.lines.len(), "record"));
+        Some(format!(
+            "Skipped {count} that a crash or an edit left unreadable, from line {first} of the journal. Everything else is here."
+        ))
+    }
+}
+
+pub(super) struct Contents {
+    pub header: Header,
+    pub damage: Damage,
+    length: u64,
+    ends_whole: bool,
+}
+
+/// Hands each record to `take`, with the offset of its line.
+pub(super) fn read(file: &File, path: &Path, mut take: impl FnMut(&Record, u64)) -> Result<Contents, Error> {
+    let mut reader = BufReader::with_capacity(1 << 16, file);
+    let (header, length) = Header::read(&mut reader, path)?;
+    let mut contents = Contents { header, damage: Damage::default(), length, ends_whole: true };
+    let mut line = Vec::new();
+    for number in 2.. {
+        line.clear();
+        if reader.read_until(b'\n', &mut line).map_err(failed("read", path))? == 0 {
+            break;
+        }
+        match serde_json::from_slice(&line) {
+            Ok(record) => take(&record, contents.length),
+            Err(_) if line.trim_ascii().is_empty() => {}
+            Err(_) => contents.damage.lines.push(number),
+        }
+        contents.length += line.len() as u64;
+        contents.ends_whole = line.ends_with(b"\n");
+    }
+    Ok(contents)
+}
+
+pub(super) fn create_private(path: &Path) -> std::io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(Path::new(".")))?;
+    OpenOptions::new().append(true).create_new(true).mode(0o600).open(path)
+}
+
+pub(super) fn lock(file: &File, store: &Store) -> Result<(), Error> {
+    match file.try_lock() {
+        Err(std::fs::TryLockError::WouldBlock) => Err(Error::InUse(store.id().to_owned())),
+        // Some network file systems have no locks, and a session must still work there.
+        _ => Ok(()),
+    }
+}
+
+pub(super) struct Journal {
+    path: PathBuf,
+    /// Until the first user message there is no file, and the header waits here for its title.
+    unborn: Option<Header>,
+    file: Option<File>,
+    written: u64,
+    /// Bytes that are not on disk yet.
+    pending: Vec<u8>,
+}
+
+impl Journal {
+    pub fn unborn(path: &Path, header: Header) -> Self {
+        Self { path: path.to_owned(), unborn: Some(header), file: None, written: 0, pending: Vec::new() }
+    }
+
+    pub fn open(store: &Store, take: impl FnMut(&Record, u64)) -> Result<(Self, Damage), Error> {
+        let path = &store.journal;
+        let file = OpenOptions::new().read(true).append(true).open(path).map_err(failed("open", path))?;
+        lock(&file, store)?;
+        let contents = read(&file, path, take)?;
+        // A torn line is closed, not cut off, so that the next record starts clean and no byte is lost.
+        let pending = if contents.ends_whole { Vec::new() } else { b"\n".to_vec() };
+        Ok((
+            Self { path: path.clone(), unborn: None, file: Some(file), written: contents.length, pending },
+            contents.damage,
+        ))
+    }
+
+    pub fn begin(&mut self, title: String) {
+        if let Some(header) = self.unborn.take() {
+            let line = serde_json::to_string(&Header { title, ..header }).expect("a header serializes") + "\n";
+            self.pending.splice(..0, line.into_bytes());
+        }
+    }
+
+    pub fn append(&mut self, record: &Record) -> u64 {
+        let start = self.pending.len();
+        let at = self.written + start as u64;
+        // Only a path that isn't UTF-8 fails to serialize. The record is then lost, but not the journal.
+        if serde_json::to_writer(&mut self.pending, record).is_err() {
+            self.pending.truncate(start);
+        }
+        // A server may have spread its JSON over several lines; outside strings that is only white space.
+        let line = &mut self.pending[start..];
+        while let Some(at) = memchr::memchr(b'\n', line) {
+            line[at] = b' ';
+        }
+        self.pending.push(b'\n');
+        let _ = self.flush();
+        at
+    }
+
+    pub fn flush(&mut self) -> Result<(), Error> {
+        while self.unborn.is_none() && !self.pending.is_empty() {
+            let file = match &mut self.file {
+                Some(file) => file,
+                none => {
+                    let file = create_private(&self.path).map_err(failed("save the session in", &self.path))?;
+                    let _ = file.try_lock();
+                    none.insert(file)
+                }
+            };
+            let count = file.write(&self.pending).map_err(failed("save the session in", &self.path))?;
+            self.pending.drain(..count);
+            self.written += count as u64;
+        }
+        Ok(())
+    }
+
+    pub fn sync(&mut self) -> Result<(), Error> {
+        self.flush()?;
+        self.file.iter().try_for_each(File::sync_data).map_err(failed("save the session in", &self.path))
+    }
+}

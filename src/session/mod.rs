@@ -1,0 +1,97 @@
+//! Sessions on disk: journals, spills, the list of sessions, and search through them.
+//!
+//! A [`Session`] is the one writer of a journal. A [`Replica`] is anyone's copy of its state,
+//! and a [`Store`] says where its files are.
+
+mod journal;
+mod list;
+mod replica;
+pub mod search;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use journal::{Damage, Header, VERSION};
+pub use list::{Listed, Sessions};
+pub use replica::{Replica, Store};
+
+use crate::context::{Body, Happening, Record, Remark, Tone, first_line};
+use journal::Journal;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("can't {action} {}: {source}", .path.display())]
+    Io { action: &'static str, path: PathBuf, source: std::io::Error },
+    #[error("{} is not a transom journal, or its first line is damaged", .0.display())]
+    NotAJournal(PathBuf),
+    #[error("{} was written by a newer transom (format {}; this one reads up to {VERSION}). Upgrade to open it", .0.display(), .1)]
+    Newer(PathBuf, u32),
+    #[error("session {0} is open in another transom. Close that one, or look at it with `transom inspect {0}`")]
+    InUse(String),
+    #[error("there is no session yet in {}. `transom sessions --all` lists those of other folders", .0.display())]
+    NoneHere(PathBuf),
+    #[error("no session's id starts with `{0}`. `transom sessions --all` lists them")]
+    Unknown(String),
+    #[error("several sessions' ids start with `{0}`. Give more of the id")]
+    Ambiguous(String),
+}
+
+fn failed<'a>(action: &'static str, path: &'a Path) -> impl FnOnce(std::io::Error) -> Error + 'a {
+    move |source| Error::Io { action, path: path.to_owned(), source }
+}
+
+pub struct Session {
+    pub replica: Replica,
+    journal: Journal,
+}
+
+impl Session {
+    /// A session that leaves nothing on disk until its first user message.
+    pub fn new(store: Store, cwd: &Path) -> Self {
+        let header =
+            Header { transom: VERSION, cwd: cwd.to_owned(), created: jiff::Timestamp::now(), title: String::new() };
+        Self { journal: Journal::unborn(&store.journal, header), replica: Replica::new(store) }
+    }
+
+    /// Takes over an existing journal. Damage is reported in the conversation, once.
+    pub fn resume(store: Store) -> Result<Self, Error> {
+        let mut replica = Replica::new(store.clone());
+        let (journal, damage) = Journal::open(&store, |record, at| replica.replay(record, at))?;
+        replica.settle();
+        let mut session = Self { replica, journal };
+        if let Some(text) = damage.describe() {
+            let said = |happening: &Happening| matches!(happening, Happening::Remark(remark) if remark.text == text);
+            if !session.replica.log.iter().any(said) {
+                session.record(&Record::Remark(Remark { tone: Tone::Warning, text }));
+            }
+        }
+        Ok(session)
+    }
+
+    /// Applies `record` and writes it. Returns where it is stored.
+    /// If the write fails it is kept and tried again with the next; [`Session::check`] tells.
+    pub fn record(&mut self, record: &Record) -> u64 {
+        if let Record::Add(item) = record
+            && let Body::User(message) = &item.body
+        {
+            self.journal.begin(first_line(&message.text, 100));
+        }
+        let at = self.journal.append(record);
+        self.replica.apply(record, at);
+        at
+    }
+
+    /// Fails if some record is not on disk.
+    pub fn check(&mut self) -> Result<(), Error> {
+        self.journal.flush()
+    }
+
+    /// Makes the journal safe from a power cut as well as a crash.
+    pub fn sync(&mut self) -> Result<(), Error> {
+        self.journal.sync()
+    }
+
+    pub fn id(&self) -> Arc<str> {
+        self.replica.store.id().into()
+    }
+}
