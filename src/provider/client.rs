@@ -252,26 +252,7 @@ async fn read_stream(response: Response, wire: Wire, report: &mut Report<'_>) ->
         Ok(chunk)
     });
     let mut events = std::pin::pin!(SseStream::from_bytes_stream(bytes));
-    let mut decoder = decode::decoder(wire);
-    let mut ending = Fault::Broken("the stream ended before the reply did".to_owned());
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(event) => {
-                let data = event.data.as_deref().unwrap_or_default().trim();
-                if !data.is_empty() && decoder.event(data, report)? {
-                    let _ =
-                        tokio::time::timeout(LINGER, async { while let Some(Ok(_)) = events.next().await {} }).await;
-                    break;
-                }
-            }
-            Err(error) => {
-                ending = match error {
-                    sse_stream::Error::Body(cause) => cause.downcast().map_or(ending, |fault| *fault),
-                    error => Fault::Broken(format!("the server sent a malformed stream ({error})")),
-                };
-                break;
-            }
-        }
-    }
-    decoder.finish().ok_or(ending)
+    let reply = decode::read(&mut events, wire, report).await?;
+    let _ = tokio::time::timeout(LINGER, async { while let Some(Ok(_)) = events.next().await {} }).await;
+    Ok(reply)
 }

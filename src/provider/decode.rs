@@ -4,13 +4,15 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 
+use futures_util::{FutureExt, Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
+use sse_stream::{Sse, SseStream};
 
 use super::encode::{as_object, fields_of, fingerprint};
 use super::fault::Fault;
-use super::{Progress, Reply, Stop, Wire, chat, messages, responses};
+use super::{Error, Progress, Reply, Stop, Wire, chat, messages, responses};
 use crate::context::{Body, Call, Native, Tokens, Usage};
 
 pub(super) type Report<'a> = dyn FnMut(Progress) + Send + 'a;
@@ -24,12 +26,41 @@ pub(super) trait Decoder: Send {
     fn finish(self: Box<Self>) -> Option<Reply>;
 }
 
-pub(super) fn decoder(wire: Wire) -> Box<dyn Decoder> {
-    match wire {
+/// Reads events up to the last one of a reply.
+pub(super) async fn read(
+    mut events: impl Stream<Item = Result<Sse, sse_stream::Error>> + Unpin,
+    wire: Wire,
+    report: &mut Report<'_>,
+) -> Result<Reply, Fault> {
+    let mut decoder: Box<dyn Decoder> = match wire {
         Wire::Responses => Box::<responses::Decoding>::default(),
         Wire::Messages => Box::<messages::Decoding>::default(),
         Wire::Chat => Box::<chat::Decoding>::default(),
-    }
+    };
+    let early = || Fault::Broken("the stream ended before the reply did".to_owned());
+    let ending = loop {
+        match events.next().await {
+            Some(Ok(event)) => {
+                let data = event.data.as_deref().unwrap_or_default().trim();
+                if !data.is_empty() && decoder.event(data, report)? {
+                    break early();
+                }
+            }
+            Some(Err(sse_stream::Error::Body(cause))) => {
+                break cause.downcast().map_or_else(|_| early(), |fault| *fault);
+            }
+            Some(Err(error)) => return Err(Fault::Broken(format!("the server sent a malformed stream ({error})"))),
+            None => break early(),
+        }
+    };
+    decoder.finish().ok_or(ending)
+}
+
+/// Decodes a whole recorded stream.
+pub fn decode(wire: Wire, stream: &[u8]) -> Result<Reply, Error> {
+    let events = SseStream::from_bytes_stream(futures_util::stream::iter([Ok::<_, Fault>(stream)]));
+    let reply = read(events, wire, &mut |_| {}).now_or_never().expect("bytes in memory are always ready");
+    reply.map(|reply| tidy(reply, wire, HashSet::new())).map_err(|fault| Error::Failed(fault.to_string()))
 }
 
 /// A string that is copied only when it has escapes. An `Option<Cow<str>>` would always be.

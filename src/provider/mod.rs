@@ -25,6 +25,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 pub use catalogue::{Catalogue, Choice, ProviderInfo, SetupError};
 pub use client::Provider;
+pub use decode::decode;
 pub use encode::Prepared;
 pub use endpoint::{Endpoint, Model};
 pub use entry::{ModelEntry, ProviderEntry, Quirk};

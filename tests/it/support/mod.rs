@@ -1,0 +1,4 @@
+//! What the tests share.
+
+pub mod dialogue;
+pub mod server;
