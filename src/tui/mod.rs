@@ -1,6 +1,7 @@
 //! The tui module.
 
 pub mod keymap;
+pub mod text;
 pub mod theme;
 
 /// Asks for a redraw, from any thread.
