@@ -1,1 +1,39 @@
-//! The tools module.
+//! The tools that read, search and change files and run commands.
+//!
+//! A process has one [`Workspace`], which holds the mode, the rules, the sandbox and the jobs. Each
+//! agent has a [`Toolbox`] on it, which runs calls and remembers what that agent has read.
+
+mod args;
+mod call;
+mod change;
+mod command;
+mod edit;
+mod jobs;
+mod output;
+mod patch;
+mod paths;
+mod policy;
+mod read;
+mod rules;
+mod search;
+mod seen;
+mod shell;
+mod toolbox;
+mod workspace;
+
+pub use args::{canonical_name, may_write, specs};
+pub use call::{Answer, Asker, Bounds, CallContext, Detail, Question};
+pub use change::{save, unified_diff};
+pub use jobs::Job;
+pub use output::bound;
+pub use seen::FileChange;
+pub use toolbox::Toolbox;
+pub use workspace::{Mode, Settings, Setup, Workspace};
+
+/// A failure is a sentence or two for the model.
+type Outcome<T = crate::context::ToolResult> = Result<T, String>;
+
+/// What these locks guard stays valid if a holder panics, so one failed call doesn't spoil the rest.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,66 @@
+//! What the agent lends to one call: room in the window, a spill, and a way to reach the user.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
+
+use crate::context::Tokens;
+
+#[derive(Clone)]
+pub struct CallContext {
+    pub bounds: Bounds,
+    /// Created, with its folder, only if the output needs it.
+    pub spill_path: PathBuf,
+    pub cancel: CancellationToken,
+    /// Gets the latest few lines of a running command, at most 20 times a second.
+    pub progress: Arc<dyn Fn(String) + Send + Sync>,
+    pub ask: Asker,
+    /// The model takes images, so `read` may return one.
+    pub images: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Bounds {
+    /// A result up to this size is given whole.
+    pub whole: Tokens,
+    /// What is left of a result that spills.
+    pub preview: Tokens,
+    /// One page of `read`.
+    pub page: Tokens,
+}
+
+impl Default for Bounds {
+    fn default() -> Self {
+        Self { whole: 4_000, preview: 2_000, page: 12_000 }
+    }
+}
+
+pub type Asker = Arc<dyn Fn(Question) -> BoxFuture<'static, Answer> + Send + Sync>;
+
+#[derive(Clone, Debug)]
+pub struct Question {
+    pub title: String,
+    pub detail: Detail,
+    pub why: String,
+    /// What "always" would save, one rule a line.
+    pub rule: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Detail {
+    Command(String),
+    Diff(String),
+    Text(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Once,
+    Always,
+    /// With the user's reason, which may be empty.
+    Deny(String),
+    /// There is no user to ask.
+    Nobody,
+}

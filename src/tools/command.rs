@@ -1,0 +1,140 @@
+//! Reads a command line with bash's grammar, to tell what it will run.
+//!
+//! Only literal words joined by `;`, `&&`, `||` and `|` are understood. A line with anything else (a
+//! substitution, a variable, a redirection to a file, a parse error) is never read-only and fits no rule.
+
+use tree_sitter::{Node, Parser, Tree};
+
+/// Nobody could judge a longer line from its parts, and parsing it would hold up the step.
+const LONGEST_LINE: usize = 16 * 1024;
+
+fn parse(line: &str) -> Option<Tree> {
+    let mut parser = Parser::new();
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    parser.parse(Some(line).filter(|line| line.len() <= LONGEST_LINE)?, None)
+}
+
+fn children(node: Node<'_>) -> Vec<Node<'_>> {
+    node.named_children(&mut node.walk()).collect()
+}
+
+/// The value of a word that the shell will do nothing to but unquote and match against file names.
+fn literal(node: Node<'_>, line: &str) -> Option<String> {
+    fn is_literal(node: Node<'_>, line: &str) -> bool {
+        match node.kind() {
+            "word" => !line[node.byte_range()].contains(['{', '$', '`']),
+            "number" | "raw_string" | "string_content" => node.named_child_count() == 0,
+            "command_name" | "string" | "concatenation" => children(node).into_iter().all(|n| is_literal(n, line)),
+            _ => false,
+        }
+    }
+    let [word] = shlex::split(is_literal(node, line).then(|| &line[node.byte_range()])?)?.try_into().ok()?;
+    Some(word)
+}
+
+/// The words of each simple command in `line`.
+fn parts(line: &str) -> Option<Vec<Vec<String>>> {
+    // The grammar takes these for spaces between words, where bash would join the words.
+    if line.contains(['\r', '\x0b', '\x0c']) || line.replace(" \\\n", " ").contains("\\\n") {
+        return None;
+    }
+    let tree = parse(line).filter(|tree| !tree.root_node().has_error())?;
+    let (mut parts, mut pending) = (Vec::new(), vec![tree.root_node()]);
+    while let Some(node) = pending.pop() {
+        match node.kind() {
+            "program" | "list" | "pipeline" | "redirected_statement" => {
+                pending.extend(children(node).into_iter().rev());
+            }
+            "command" => parts.push(children(node).into_iter().map(|n| literal(n, line)).collect::<Option<_>>()?),
+            "file_redirect" => {
+                let redirect = line[node.byte_range()].trim_start_matches(['1', '2', '&']).replace("> ", ">");
+                matches!(redirect.as_str(), ">/dev/null" | ">&1" | ">&2" | "</dev/null").then_some(())?;
+            }
+            "comment" => {}
+            _ => return None,
+        }
+    }
+    Some(parts)
+}
+
+/// Every literal word anywhere in `line`, however complex the rest.
+pub fn words(line: &str) -> Vec<String> {
+    let Some(tree) = parse(line) else { return Vec::new() };
+    let (mut words, mut pending) = (Vec::new(), vec![tree.root_node()]);
+    while let Some(node) = pending.pop() {
+        match literal(node, line) {
+            Some(word) => words.push(word),
+            None => pending.extend(children(node)),
+        }
+    }
+    words
+}
+
+pub fn only_reads(line: &str) -> bool {
+    parts(line).is_some_and(|parts| parts.iter().all(|words| part_only_reads(words)))
+}
+
+fn part_only_reads(words: &[String]) -> bool {
+    let words: Vec<&str> = words.iter().map(String::as_str).collect();
+    let Some((&program, rest)) = words.split_first() else { return false };
+    // Short options can be bundled, and long ones abbreviated.
+    let lacks = |short: &[char], long: &[&str]| {
+        !rest.iter().any(|word| match word.strip_prefix("--").map(|name| name.split('=').next().unwrap_or(name)) {
+            Some(name) => !name.is_empty() && long.iter().any(|option| option.starts_with(name)),
+            None => word.starts_with('-') && word.contains(short),
+        })
+    };
+    match program {
+        "basename" | "cat" | "cd" | "cmp" | "comm" | "cut" | "df" | "diff" | "dirname" | "du" | "echo" | "false"
+        | "grep" | "head" | "id" | "jq" | "ls" | "nl" | "od" | "pwd" | "readlink" | "realpath" | "seq"
+        | "sha256sum" | "stat" | "tac" | "tail" | "tr" | "true" | "uname" | "wc" | "which" | "whoami" => true,
+        "rg" => lacks(&['z'], &["pre", "hostname-bin", "search-zip"]),
+        "sort" => lacks(&['o'], &["output", "compress-program"]),
+        "uniq" => rest.iter().all(|word| word.len() > 1 && word.starts_with('-') && *word != "--"),
+        "find" => !rest
+            .iter()
+            .any(|word| ["-exec", "-ok", "-delete", "-fprint", "-fls"].iter().any(|action| word.starts_with(action))),
+        "sed" => matches!(rest, ["-n", script, files @ ..]
+            if script.ends_with('p')
+                && script.chars().all(|c| c.is_ascii_digit() || ",;$p".contains(c))
+                && !files.iter().any(|file| file.starts_with('-'))),
+        "git" => match rest.strip_prefix(&["--no-pager"]).unwrap_or(rest) {
+            ["status" | "log" | "diff" | "show" | "blame" | "grep" | "ls-files" | "rev-parse" | "shortlog", ..] => {
+                lacks(&['O'], &["output", "ext-diff", "open-files-in-pager"])
+            }
+            ["branch" | "remote", options @ ..] => {
+                options.iter().all(|option| ["-a", "-r", "-v", "-vv", "--list", "--show-current"].contains(option))
+            }
+            _ => false,
+        },
+        _ => false,
+    }
+}
+
+/// The rules that would allow `line`, one for each part that isn't read-only. None if it isn't understood.
+///
+/// A rule covers any arguments only after a subcommand that says what will happen, as in `cargo test *`.
+pub fn rules(line: &str, verb: &str) -> Vec<String> {
+    let mut parts = parts(line).unwrap_or_default();
+    // After `cd` the same words would run another folder's code, so it needs a rule of its own.
+    let matters = |words: &Vec<String>| !part_only_reads(words) || words[0] == "cd";
+    if parts.iter().any(matters) {
+        parts.retain(matters);
+    }
+    let rule = |words: &Vec<String>| {
+        let words: Vec<&str> = words.iter().map(String::as_str).collect();
+        let open_after = match words[..] {
+            ["pytest" | "tsc", ..] => 1,
+            ["npm" | "pnpm" | "yarn" | "bun", "run", script, ..] if !script.starts_with('-') => 3,
+            ["git", "add" | "commit" | "fetch", ..] => 2,
+            ["cargo" | "go" | "npm" | "pnpm" | "yarn" | "bun" | "dotnet", subcommand, ..]
+                if ["build", "check", "clippy", "fmt", "test", "vet"].contains(&subcommand) =>
+            {
+                2
+            }
+            _ => return Some(format!("{verb} {}", shlex::try_join(words).ok()?)),
+        };
+        Some(format!("{verb} {} *", shlex::try_join(words[..open_after].iter().copied()).ok()?))
+    };
+    parts.iter().map(rule).collect::<Option<_>>().unwrap_or_default()
+}

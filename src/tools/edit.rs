@@ -1,0 +1,192 @@
+//! The `edit` and `write` tools.
+//!
+//! The model sees text with plain newlines and no BOM. The file is bytes, and every byte that the
+//! model didn't ask to change stays: line endings, a BOM, and whatever isn't UTF-8.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use memchr::memmem;
+use similar::{Algorithm, DiffTag};
+
+use super::change::Change;
+use super::paths::{self, Place};
+use super::seen::Seen;
+use super::{Outcome, args};
+
+const BOM: &[u8] = b"\xef\xbb\xbf";
+
+pub fn plan_edit(place: &Place, args: &args::Edit) -> Outcome<Vec<Change>> {
+    let mut change = Change::load(place)?;
+    change.new = Some(match change.old.as_deref() {
+        None | Some([]) if args.old_string.is_empty() => args.new_string.clone().into_bytes(),
+        None => return Err(paths::missing(place)),
+        Some(file) => replace(file, &args.old_string, &args.new_string, args.replace_all.unwrap_or_default())
+            .map_err(|problem| format!("{place}: {problem}"))?,
+    });
+    Ok(vec![change])
+}
+
+pub fn plan_write(place: &Place, args: &args::Write, seen: &Seen) -> Outcome<Vec<Change>> {
+    let mut change = Change::load(place)?;
+    overwrite(&mut change, &args.content, seen)?;
+    Ok(vec![change])
+}
+
+/// Gives a file wholly new content, unless that would lose something that the model hasn't seen.
+pub fn overwrite(change: &mut Change, content: &str, seen: &Seen) -> Outcome<()> {
+    change.new = Some(match change.new.as_deref() {
+        None | Some([]) => content.into(),
+        Some(file) => {
+            seen.check_current(change)?;
+            let (bom, body) = split_bom(file);
+            let content = if bom.is_empty() { content } else { content.trim_start_matches('\u{feff}') };
+            let body = if content.contains('\r') { content.into() } else { respell(body, content, ending(body, 0))? };
+            [bom, &body].concat()
+        }
+    });
+    Ok(())
+}
+
+pub fn split_bom(file: &[u8]) -> (&[u8], &[u8]) {
+    file.split_at(if file.starts_with(BOM) { BOM.len() } else { 0 })
+}
+
+pub fn lines(bytes: &[u8]) -> Vec<&[u8]> {
+    bytes.split_inclusive(|&byte| byte == b'\n').collect()
+}
+
+/// A line as the model sees it, without its ending.
+pub fn visible(line: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line))
+}
+
+/// The ending of the line that holds byte `at`, or of the one before if it has none.
+pub fn ending(body: &[u8], at: usize) -> &'static str {
+    let end = memchr::memchr(b'\n', &body[at..]).map(|end| at + end).or_else(|| memchr::memrchr(b'\n', body));
+    if end.is_some_and(|end| body[..end].ends_with(b"\r")) { "\r\n" } else { "\n" }
+}
+
+/// Fails if `new` holds the mark that the model was shown in place of bytes of `old`.
+pub fn check_encoding(old: &[u8], new: &str) -> Outcome<()> {
+    if new.contains('\u{fffd}') && str::from_utf8(old).is_err() {
+        return Err("\u{fffd} stands for bytes that aren't UTF-8, which this would destroy. \
+                    Change only the text beside them."
+            .into());
+    }
+    Ok(())
+}
+
+/// `new` as it should be stored in place of `old`: lines that stay keep their bytes, and the others
+/// take the ending of the line that they replace or follow.
+fn respell(old: &[u8], new: &str, mut newline: &'static str) -> Outcome<Vec<u8>> {
+    if newline == "\n" && !old.contains(&b'\r') && str::from_utf8(old).is_ok() {
+        return Ok(new.into());
+    }
+    let old_lines = lines(old);
+    let seen: Vec<String> = old_lines.iter().map(|line| String::from_utf8_lossy(line).replace("\r\n", "\n")).collect();
+    let wanted: Vec<String> = new.split_inclusive('\n').map(Into::into).collect();
+    let deadline = Some(Instant::now() + Duration::from_millis(500));
+    let mut bytes = Vec::with_capacity(new.len());
+    for step in similar::capture_diff_slices_deadline(Algorithm::Myers, &seen, &wanted, deadline) {
+        let (tag, from, to) = step.as_tag_tuple();
+        for (index, line) in wanted[to].iter().enumerate() {
+            let former = old_lines[from.clone()].get(index);
+            newline = former.filter(|line| line.ends_with(b"\n")).map_or(newline, |line| ending(line, 0));
+            match former {
+                Some(former) if tag == DiffTag::Equal => bytes.extend(*former),
+                _ => {
+                    check_encoding(old, line)?;
+                    bytes.extend(line.replace('\n', newline).bytes());
+                }
+            }
+        }
+    }
+    Ok(bytes)
+}
+
+/// Where `text` is in `body`, whichever endings its lines have there. Places may overlap.
+fn find(body: &[u8], text: &str) -> Vec<Range<usize>> {
+    let returns: Vec<usize> = memmem::find_iter(body, b"\r\n").collect();
+    let (mut plain, mut from) = (Vec::with_capacity(body.len()), 0);
+    for &at in &returns {
+        plain.extend(&body[from..at]);
+        from = at + 1;
+    }
+    plain.extend(&body[from..]);
+    let removed_at: Vec<usize> = returns.iter().enumerate().map(|(before, at)| at - before).collect();
+    let original = |at: usize| at + removed_at.partition_point(|&removed| removed < at);
+
+    let (finder, mut places, mut from) = (memmem::Finder::new(text), Vec::new(), 0);
+    while let Some(at) = finder.find(&plain[from..]).map(|at| from + at) {
+        places.push(original(at)..original(at + text.len()));
+        // One overlap is enough to show that the text is ambiguous.
+        from = at + if places.len() == 1 { 1 } else { text.len() };
+    }
+    places
+}
+
+pub fn replace(file: &[u8], old: &str, new: &str, all: bool) -> Outcome<Vec<u8>> {
+    let (bom, body) = split_bom(file);
+    let plain = |text: &str| {
+        let text = if bom.is_empty() { text } else { text.trim_start_matches('\u{feff}') };
+        text.replace("\r\n", "\n")
+    };
+    let (old, new) = (plain(old), plain(new));
+    if old.is_empty() {
+        return Err("old_string is empty. Give the text to replace, or use write.".into());
+    } else if old == new {
+        return Err("old_string and new_string are the same. To convert line endings, use the shell.".into());
+    }
+    let places = find(body, &old);
+    if places.is_empty() {
+        return Err(format!("old_string was not found. {}", nearest(body, &old)));
+    } else if places.len() > 1 && !all {
+        let line = |place: &Range<usize>| (memchr::memchr_iter(b'\n', &body[..place.start]).count() + 1).to_string();
+        return Err(format!(
+            "old_string matches {} places, at lines {}{}. Add surrounding text to pick one, or set replace_all.",
+            places.len(),
+            places.iter().take(20).map(line).collect::<Vec<_>>().join(", "),
+            if places.len() > 20 { " and more" } else { "" },
+        ));
+    }
+    let (mut edited, mut from) = (bom.to_vec(), 0);
+    for place in places {
+        if place.start >= from {
+            edited.extend(&body[from..place.start]);
+            let newline = if new.contains('\n') { ending(body, place.start) } else { "\n" };
+            edited.extend(respell(&body[place.clone()], &new, newline)?);
+            from = place.end;
+        }
+    }
+    edited.extend(&body[from..]);
+    Ok(edited)
+}
+
+/// Quotes the lines of `body` most like `wanted`, so that the next try needs no read.
+pub fn nearest(body: &[u8], wanted: &str) -> String {
+    let have: Vec<_> = lines(body).into_iter().map(visible).collect();
+    let want: Vec<&str> = wanted.lines().map(str::trim).take(30).collect();
+    // Lines are alike by what they share at their two ends, which is cheap enough for any file.
+    let shared = |a: &str, b: &str| {
+        let start = a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count();
+        let end = a.bytes().rev().zip(b.bytes().rev()).take_while(|(a, b)| a == b).count();
+        (start + end).min(a.len()).min(b.len())
+    };
+    let score = |at: usize| have[at..].iter().zip(&want).map(|(line, want)| shared(line.trim(), want)).sum::<usize>();
+    let enough = want.iter().map(|line| line.len()).sum::<usize>() / 4;
+    let Some(best) = (0..have.len()).rev().max_by_key(|&at| score(at)).filter(|&at| score(at) > enough) else {
+        return "Nothing in the file is close; read it again.".into();
+    };
+    let shown = &have[best..have.len().min(best + want.len() + 1)];
+    let quoted: Vec<&str> = shown.iter().map(|line| &line[..line.floor_char_boundary(240)]).collect();
+    let hint = if wanted.contains('\u{fffd}') {
+        " (\u{fffd} stands for bytes that aren't UTF-8; match only the text beside it)"
+    } else if wanted.contains('→') {
+        " (leave out the line numbers)"
+    } else {
+        ""
+    };
+    format!("The nearest is at lines {}-{}{hint}:\n{}", best + 1, best + shown.len(), quoted.join("\n"))
+}

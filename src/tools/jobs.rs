@@ -1,0 +1,85 @@
+//! Commands that go on after their call has returned, such as a server or a watcher.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use super::{Outcome, lock};
+use crate::context::ToolResult;
+use crate::sandbox::Stopper;
+
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub id: u32,
+    pub command: String,
+    /// Its output, which grows as it runs.
+    pub spill: PathBuf,
+    pub running: bool,
+}
+
+type Listener = Arc<dyn Fn() + Send + Sync>;
+
+#[derive(Default)]
+pub struct Jobs {
+    /// In the order of their ids, which start at 1. Only a running job has a stopper.
+    all: Mutex<Vec<(Job, Option<Stopper>)>>,
+    listener: Mutex<Option<Listener>>,
+}
+
+impl Jobs {
+    pub fn list(&self) -> Vec<Job> {
+        lock(&self.all).iter().map(|(job, _)| job.clone()).collect()
+    }
+
+    pub fn listen(&self, listener: Listener) {
+        *lock(&self.listener) = Some(listener);
+    }
+
+    fn changed(&self) {
+        let listener = lock(&self.listener).clone();
+        listener.inspect(|listener| listener());
+    }
+
+    pub fn add(&self, command: String, spill: PathBuf, stopper: Stopper) -> u32 {
+        let mut all = lock(&self.all);
+        let id = all.len() as u32 + 1;
+        all.push((Job { id, command, spill, running: true }, Some(stopper)));
+        drop(all);
+        self.changed();
+        id
+    }
+
+    pub fn ended(&self, id: u32) {
+        if let Some((job, stopper)) = lock(&self.all).iter_mut().find(|(job, _)| job.id == id) {
+            (job.running, *stopper) = (false, None);
+        }
+        self.changed();
+    }
+
+    /// Whether the job was running.
+    pub fn stop(&self, id: u32) -> bool {
+        let all = lock(&self.all);
+        all.iter().find(|(job, _)| job.id == id).and_then(|(_, stopper)| stopper.as_ref()).map(Stopper::stop).is_some()
+    }
+
+    /// Answers `jobs` and `kill %N`, which a fresh shell couldn't.
+    pub fn builtin(&self, command: &str, read_only: bool) -> Option<Outcome> {
+        let text = match command.split_whitespace().take(4).collect::<Vec<_>>()[..] {
+            ["jobs"] | ["jobs", "-l"] => {
+                let line = |job: &Job| {
+                    let state = if job.running { "running" } else { "ended" };
+                    format!("%{} {state}: {} (output in {})\n", job.id, job.command, job.spill.display())
+                };
+                Some(self.list().iter().map(line).collect::<String>())
+                    .filter(|text| !text.is_empty())
+                    .unwrap_or("No jobs.".into())
+            }
+            ["kill", job] | ["kill", "-9" | "-TERM" | "-KILL", job] => match job.strip_prefix('%')?.parse().ok()? {
+                _ if read_only => return Some(Err("A read-only agent can't stop jobs.".into())),
+                id if self.stop(id) => format!("Stopped job {id}."),
+                id => return Some(Err(format!("Job {id} is not running."))),
+            },
+            _ => return None,
+        };
+        Some(Ok(ToolResult::ok(text)))
+    }
+}

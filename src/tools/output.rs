@@ -1,0 +1,182 @@
+//! Output of any size in bounded memory: whole if it is small, and otherwise spilled to a file, with
+//! its head, its tail and the way to the rest left for the model.
+
+use std::borrow::Cow;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use super::CallContext;
+use crate::context::{Spill, Tokens, ToolResult, brief_bytes, head, tail};
+use crate::tokenizer;
+
+/// Room kept for the line that says what is missing.
+pub const NOTICE: Tokens = 40;
+/// No token of real text is longer, so more bytes than this for each allowed token can't fit.
+const BYTES_PER_TOKEN: usize = 16;
+
+pub struct Output {
+    path: PathBuf,
+    limit: Tokens,
+    /// The first and the latest bytes, at least `keep` of each.
+    start: Vec<u8>,
+    end: Vec<u8>,
+    keep: usize,
+    bytes: u64,
+    line_ends: u64,
+    file: Option<File>,
+    failure: Option<io::Error>,
+}
+
+impl Output {
+    pub fn new(limit: Tokens, context: &CallContext) -> Self {
+        Self {
+            path: context.spill_path.clone(),
+            limit,
+            start: Vec::new(),
+            end: Vec::new(),
+            keep: (limit as usize * BYTES_PER_TOKEN).max(4096),
+            bytes: 0,
+            line_ends: 0,
+            file: None,
+            failure: None,
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub fn push(&mut self, chunk: &[u8]) {
+        if self.bytes as usize + chunk.len() > self.keep {
+            self.spill();
+        }
+        self.write(chunk);
+        self.start.extend(&chunk[..chunk.len().min(self.keep - self.start.len())]);
+        if self.end.len() + chunk.len() > 2 * self.keep {
+            self.end.drain(..self.end.len().saturating_sub(self.keep.saturating_sub(chunk.len())));
+        }
+        self.end.extend(&chunk[chunk.len().saturating_sub(self.keep)..]);
+        if chunk.len() > self.keep {
+            self.end.drain(..self.end.len() - self.keep);
+        }
+        self.bytes += chunk.len() as u64;
+        self.line_ends += memchr::memchr_iter(b'\n', chunk).count() as u64;
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        if let Some(Err(error)) = self.file.as_mut().map(|file| file.write_all(bytes)) {
+            (self.file, self.failure) = (None, Some(error));
+        }
+    }
+
+    /// From now on, everything is in the file too.
+    pub fn spill(&mut self) {
+        if self.file.is_none() && self.failure.is_none() {
+            let created = create_private_parent(&self.path)
+                .and_then(|()| File::options().write(true).create(true).truncate(true).mode(0o600).open(&self.path))
+                .and_then(|mut file| file.write_all(&self.start).map(|()| file));
+            match created {
+                Ok(file) => self.file = Some(file),
+                Err(error) => self.failure = Some(error),
+            }
+        }
+    }
+
+    /// The last few lines, as a terminal would have left them.
+    pub fn latest(&self) -> String {
+        let text = String::from_utf8_lossy(&self.end[self.end.len().saturating_sub(2048)..]);
+        let text = plain(&text);
+        let mut lines: Vec<_> = text.lines().rev().take(6).filter_map(|line| line.rsplit('\r').next()).collect();
+        lines.reverse();
+        lines.join("\n")
+    }
+
+    /// What the model gets of the output so far.
+    pub fn result(&mut self, context: &CallContext) -> ToolResult {
+        if self.bytes <= self.keep as u64 {
+            let text = plain(&String::from_utf8_lossy(&self.start)).into_owned();
+            if tokenizer::fits(&text, self.limit) {
+                return ToolResult { spill: self.record(self.bytes, 0), ..ToolResult::ok(text) };
+            }
+        }
+        self.spill();
+        // Errors and totals come last, so the tail gets the larger share.
+        let room = context.bounds.preview.min(self.limit).saturating_sub(2 * NOTICE).max(20);
+        let (start, end) = (String::from_utf8_lossy(&self.start), String::from_utf8_lossy(&self.end));
+        let (first, last) = (head(&start, room * 2 / 5), tail(&end, room * 3 / 5));
+        let first = first.rfind('\n').filter(|&at| at >= first.len() / 2).map_or(first, |at| &first[..=at]);
+        let last = last.find('\n').filter(|&at| at < last.len() / 2).map_or(last, |at| &last[at + 1..]);
+
+        let line_ends = |text: &str| text.matches('\n').count() as u64;
+        let lines = self.line_ends + u64::from(!end.ends_with('\n'));
+        let from = line_ends(first) + 1;
+        let to = self.line_ends - line_ends(last) + u64::from(!end[..end.len() - last.len()].ends_with('\n'));
+        let way = match &self.failure {
+            Some(error) => format!("The rest could not be saved: {error}"),
+            None if first.ends_with('\n') => {
+                format!("All of it is in {} (grep it, or read with offset={from})", self.path.display())
+            }
+            None => {
+                let call = bytes_call(&self.path, first.len() as u64, context);
+                format!("All of it is in {} (grep it, or {call})", self.path.display())
+            }
+        };
+        let text = format!(
+            "[Output is {}; lines {from}-{to} of {lines} are cut. {way}]\n{}\n[...]\n{}",
+            brief_bytes(self.bytes),
+            plain(first.strip_suffix('\n').unwrap_or(first)),
+            plain(last),
+        );
+        ToolResult { spill: self.record(first.len() as u64, last.len() as u64), ..ToolResult::ok(text) }
+    }
+
+    fn record(&self, head: u64, tail: u64) -> Option<Spill> {
+        let seen = [0..head.min(self.bytes), self.bytes.saturating_sub(tail)..self.bytes];
+        let seen = seen.into_iter().filter(|range| !range.is_empty()).collect();
+        self.file.as_ref().map(|_| Spill { path: self.path.clone(), bytes: self.bytes, seen })
+    }
+}
+
+/// `text` whole if it takes at most `limit` tokens, and otherwise spilled.
+pub fn bound(text: String, limit: Tokens, context: &CallContext) -> ToolResult {
+    let mut output = Output::new(limit, context);
+    output.push(text.as_bytes());
+    output.result(context)
+}
+
+/// The call that goes on from a byte inside a line too long for `read`.
+pub fn bytes_call(path: &Path, offset: u64, context: &CallContext) -> String {
+    let path = path.to_string_lossy();
+    let path = shlex::try_quote(&path).unwrap_or_default();
+    format!("run: tail -c +{} {path} | head -c {}", offset + 1, context.bounds.whole * 2)
+}
+
+pub fn create_private_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))
+}
+
+/// `text` without escape sequences.
+pub fn plain(text: &str) -> Cow<'_, str> {
+    struct Printed(String);
+    impl anstyle_parse::Perform for Printed {
+        fn print(&mut self, character: char) {
+            self.0.push(character);
+        }
+        fn execute(&mut self, byte: u8) {
+            self.0.push(byte.into());
+        }
+    }
+    if !text.contains('\x1b') {
+        return text.into();
+    }
+    let mut printed = Printed(String::with_capacity(text.len()));
+    // A parser for each line, so that a sequence that never ends can't swallow the rest.
+    for line in text.split_inclusive('\n') {
+        let mut parser = anstyle_parse::Parser::<anstyle_parse::DefaultCharAccumulator>::new();
+        line.trim_end_matches('\n').bytes().for_each(|byte| parser.advance(&mut printed, byte));
+        printed.0.extend(line.ends_with('\n').then_some('\n'));
+    }
+    printed.0.into()
+}

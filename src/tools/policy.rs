@@ -1,0 +1,148 @@
+//! Decides what goes ahead, what is refused and what the user is asked. `docs/safety.md` has the table.
+
+use super::args::Shell;
+use super::paths::Place;
+use super::{Answer, Asker, Detail, Mode, Outcome, Question, Workspace, command};
+use crate::sandbox::Access;
+
+/// Something that needs the user's word, unless all its rules are already saved.
+pub struct Approval {
+    title: String,
+    why: String,
+    /// Empty when it can only be allowed once.
+    rules: Vec<String>,
+}
+
+impl Workspace {
+    fn unless_allowed(&self, approval: Approval) -> Option<Approval> {
+        self.rules.refresh();
+        (approval.rules.is_empty() || !approval.rules.iter().all(|rule| self.rules.has(rule))).then_some(approval)
+    }
+
+    pub(super) async fn approve(&self, approval: Approval, detail: Detail, ask: &Asker) -> Outcome<()> {
+        let Some(Approval { title, why, rules }) = self.unless_allowed(approval) else { return Ok(()) };
+        let rule = (!rules.is_empty()).then(|| rules.join("\n"));
+        match ask(Question { title, detail, why: why.clone(), rule }).await {
+            Answer::Once => Ok(()),
+            Answer::Always => self.rules.add(&rules).map_err(|error| {
+                format!("Not done: the user chose to always allow this, but the rule could not be saved: {error}")
+            }),
+            Answer::Deny(reason) if reason.trim().is_empty() => {
+                Err("The user denied this. Don't try it another way; do without it or ask them.".into())
+            }
+            Answer::Deny(reason) => Err(format!("The user denied this, saying: {reason}")),
+            Answer::Nobody => Err(format!(
+                "Not done: this needs the user's approval and there is nobody to ask. {why} \
+                 Do without it, or say in your answer what is needed."
+            )),
+        }
+    }
+
+    fn refuse_keys(&self, place: &Place) -> Outcome<()> {
+        if self.sandbox.layout().is_keys(&place.real) {
+            return Err(format!("{place} holds provider keys, which tools never read or change."));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn permit_read(&self, place: &Place, ask: &Asker) -> Outcome<()> {
+        self.refuse_keys(place)?;
+        if self.mode() == Mode::Full || !self.sandbox.layout().is_secret(&place.real) || !place.real.exists() {
+            return Ok(());
+        }
+        let approval = Approval {
+            title: format!("Read {place}?"),
+            why: "Files like this one hold secrets, which would go to the model's provider.".into(),
+            rules: vec![format!("read {}", place.real.display())],
+        };
+        self.approve(approval, Detail::Text(place.real.display().to_string()), ask).await
+    }
+
+    /// What the user must approve before these files change.
+    pub(super) fn edit_approval(&self, places: &[Place], mode: Mode) -> Outcome<Option<Approval>> {
+        places.iter().try_for_each(|place| self.refuse_keys(place))?;
+        let title = match places {
+            [place] => format!("Change {place}?"),
+            _ => format!("Change {} files?", places.len()),
+        };
+        let layout = self.sandbox.layout();
+        let mut rules = if mode == Mode::Ask { vec!["edit in the project".to_owned()] } else { Vec::new() };
+        let mut why = "In ask mode every edit needs approval.".to_owned();
+        match mode {
+            Mode::ReadOnly => return Err("Not done: files can't be changed in read-only mode.".into()),
+            Mode::Full => return Ok(None),
+            Mode::Ask | Mode::Auto => {}
+        }
+        for place in places {
+            if layout.is_protected(&place.real) {
+                why = format!("{place} controls what git or transom runs outside the sandbox.");
+                return Ok(Some(Approval { title, why, rules: Vec::new() }));
+            } else if !layout.is_writable(&place.real) {
+                why = format!("{place} is outside the project.");
+                rules.push(format!("edit {}", place.real.display()));
+            }
+        }
+        Ok(if rules.is_empty() { None } else { self.unless_allowed(Approval { title, why, rules }) })
+    }
+
+    /// How a command may run, and what the user must approve first. It may wait for the sandbox to start.
+    pub(super) fn command_approval(&self, shell: &Shell, mode: Mode) -> Outcome<(Access, Option<Approval>)> {
+        let access = self.access(mode);
+        if mode == Mode::Full {
+            return Ok((access, None));
+        }
+        let line = shell.command.as_str();
+        let layout = self.sandbox.layout();
+        let folder = self.place(shell.workdir.as_deref().unwrap_or(".")).real;
+        let secret = command::words(line).into_iter().find(|word| {
+            let path = crate::sandbox::resolve(&folder, word.as_ref());
+            (layout.is_secret(&path) || layout.is_keys(&path))
+                && path.exists()
+                && !self.rules.has(&format!("read {}", path.display()))
+        });
+        let approval = |title: &str, why: String, verb: &str| {
+            let rules = if secret.is_some() { Vec::new() } else { command::rules(line, verb) };
+            let why = secret.iter().fold(why, |why, file| format!("{why} It names {file}, which may hold secrets."));
+            Some(Approval { title: title.into(), why: why.trim_start().into(), rules })
+        };
+        let reason = shell.unsandboxed_reason.as_deref().map(str::trim).filter(|reason| !reason.is_empty());
+        let confined = self.sandbox.confines(access);
+        let needs_no_approval = || (confined && mode != Mode::Ask) || command::only_reads(line);
+        Ok(match reason {
+            Some(_) if mode == Mode::ReadOnly => return Err("Not run: read-only mode never leaves the sandbox.".into()),
+            Some(reason) => {
+                let why = format!("The model wants to leave the sandbox: {}.", reason.trim_end_matches('.'));
+                (Access::Everything, approval("Run outside the sandbox?", why, "run unsandboxed"))
+            }
+            None if needs_no_approval() => {
+                (access, secret.as_ref().and_then(|_| approval("Run this command?", String::new(), "run")))
+            }
+            None if confined => {
+                (access, approval("Run this command?", "In ask mode commands need approval.".into(), "run"))
+            }
+            None if mode == Mode::ReadOnly => {
+                return Err("Not run: there is no sandbox here, so read-only mode runs only plain commands that \
+                            read, such as ls, cat, rg and git log."
+                    .into());
+            }
+            None => (access, approval("Run this command?", "There is no sandbox here.".into(), "run unsandboxed")),
+        })
+    }
+
+    /// Whether a tool from outside, which no sandbox holds, may run. `read_only` is its own claim.
+    pub async fn permit(&self, tool: &str, arguments: &str, read_only: bool, ask: &Asker) -> Result<(), String> {
+        match self.mode() {
+            Mode::Full => Ok(()),
+            _ if read_only => Ok(()),
+            Mode::ReadOnly => Err(format!("Not run: {tool} may change things, and the mode is read-only.")),
+            Mode::Ask | Mode::Auto => {
+                let approval = Approval {
+                    title: format!("Call {tool}?"),
+                    why: "It runs outside the sandbox and may change things.".into(),
+                    rules: vec![format!("call {tool}")],
+                };
+                self.approve(approval, Detail::Text(arguments.into()), ask).await
+            }
+        }
+    }
+}
