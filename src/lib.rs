@@ -5,6 +5,7 @@
 pub mod checkpoint;
 pub mod config;
 pub mod context;
+pub mod extend;
 pub mod provider;
 pub mod sandbox;
 pub mod session;
