@@ -10,7 +10,7 @@ use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 
-use super::endpoint::{CUSTOM, is_private, parse_url, shown};
+use super::endpoint::{CUSTOM, is_private, is_same_server, parse_url, shown};
 use super::keys::{self, Key};
 use super::{Endpoint, Model, ModelEntry, ProviderEntry, Wire};
 use crate::context::Tokens;
@@ -121,7 +121,7 @@ impl Catalogue {
         let own_url = given(&entry.base_url).map(parse_url).transpose()?;
         let url = chosen_url.or(own_url.clone()).ok_or_else(|| SetupError::NoUrl(name.clone()))?;
         let base_url = shown(&url);
-        let at_home = own_url.is_none_or(|own| own.origin() == url.origin());
+        let at_home = own_url.is_none_or(|own| own.origin() == url.origin() || is_same_server(&own, &url));
         let key = self.choose_key(&name, &entry, &base_url, at_home)?;
 
         let id = given(&choice.model).or(given(&entry.model)).ok_or_else(|| SetupError::NoModel(base_url.clone()))?;
@@ -131,6 +131,12 @@ impl Catalogue {
         let vendor = self.providers.get(&model.provider.to_lowercase()).filter(|_| self.models.contains_key(id));
         let same_names = name.eq_ignore_ascii_case(&model.provider) || self.models.contains_key(id) && name == CUSTOM;
         model.cheap = model.cheap.filter(|_| same_names || known.provider.is_none());
+        let local = entry.local.unwrap_or_else(|| is_private(&url));
+        if local && known.provider.as_ref().is_some_and(|vendor| !vendor.eq_ignore_ascii_case(&name)) {
+            // The vendor's window says little about a copy of its model that runs here.
+            model.window_known = false;
+            model.prices = model.prices.filter(|_| entry.local != Some(true));
+        }
         model.provider = name;
         if let Some(window) = choice.window {
             (model.window, model.window_known) = (window, true);
@@ -147,7 +153,7 @@ impl Catalogue {
             base_url,
             effort: effort.or(known.effort),
             store: choice.store,
-            local: entry.local.unwrap_or_else(|| is_private(&url)),
+            local,
             url,
             key,
             headers: if at_home { parse_headers(&entry)? } else { HeaderMap::new() },
@@ -169,7 +175,7 @@ impl Catalogue {
         if let Some(url) = url {
             let serves = |name: &&str| {
                 let own = given(&self.providers[*name].base_url).and_then(|own| parse_url(own).ok());
-                own.is_some_and(|own| shown(&own) == shown(url))
+                own.is_some_and(|own| is_same_server(&own, url))
             };
             return Ok(self.names().find(serves).unwrap_or(CUSTOM).to_owned());
         }

@@ -161,7 +161,7 @@ impl Provider {
         let endpoint = self.endpoint();
         let mut request = self.client().await?.post(http::join(&endpoint.url, prepared.path));
         request = request.header(CONTENT_TYPE, "application/json").headers(self.headers(&prepared.betas).await?);
-        let response = request.body(prepared.body.clone()).send().await?;
+        let response = http::send(request.body(prepared.body.clone())).await?;
         self.0.contacted.store(true, Ordering::Relaxed);
 
         let (status, headers) = (response.status(), response.headers().clone());

@@ -112,6 +112,11 @@ pub(super) fn shown(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'))
 }
 
+pub(super) fn is_same_server(a: &Url, b: &Url) -> bool {
+    let spelled = |url: &Url| shown(url).replace("://localhost:", "://127.0.0.1:");
+    spelled(a) == spelled(b)
+}
+
 fn address(url: &Url) -> Option<IpAddr> {
     url.host_str()?.trim_matches(['[', ']']).parse().ok()
 }

@@ -50,7 +50,6 @@ const BAD_REASONING: &[&str] = &[
     "without its required following item",
     "without its required 'reasoning' item",
     "items are not persisted",
-    "corrupted thought signature",
 ];
 const BAD_KEY: &[&str] = &["authentication_error", "invalid_api_key", "api key not valid", "valid api key"];
 const BAD_REQUEST: &[&str] = &["invalid_", "_policy", "permission_error", "not_found"];

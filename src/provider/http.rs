@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::Duration;
 
-use reqwest::{Client, Response, Url};
+use reqwest::{Client, RequestBuilder, Response, Url};
 
 use super::endpoint::is_loopback;
 use super::fault::Fault;
@@ -28,6 +28,16 @@ pub(super) async fn client(url: &Url, silence: Duration) -> Result<Client, Fault
         tokio::task::spawn_blocking(|| builder.build()).await.map_err(|error| Fault::Broken(error.to_string()))?
     };
     built.map_err(|error| Fault::Fatal(format!("Cannot set up HTTPS: {}.", root_cause(&error))))
+}
+
+/// Goes once more, at once, if the connection dies before any answer. A server may close a kept
+/// connection just as it is used again, and llama.cpp does so after every stream.
+pub(super) async fn send(request: RequestBuilder) -> Result<Response, Fault> {
+    let again = request.try_clone();
+    match (request.send().await, again) {
+        (Err(error), Some(again)) if !error.is_connect() && !error.is_timeout() => Ok(again.send().await?),
+        (outcome, _) => Ok(outcome?),
+    }
 }
 
 /// `path` under `base`, keeping a query such as Azure's `api-version`.

@@ -21,17 +21,29 @@ pub(super) enum Key {
     Command(String),
 }
 
+#[derive(serde::Deserialize)]
+#[serde(untagged)]
+enum Saved {
+    Key(String),
+    /// What TOML makes of `llama.cpp = "key"`.
+    Dotted(BTreeMap<String, String>),
+}
+
 /// Reads `name = "key"` lines. An error never quotes the file.
 pub(super) fn load(path: &Path) -> io::Result<BTreeMap<String, String>> {
     let text = match std::fs::read_to_string(path) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => String::new(),
         text => text?,
     };
-    let keys: BTreeMap<String, String> = toml::from_str(&text).map_err(|error| {
+    let keys: BTreeMap<String, Saved> = toml::from_str(&text).map_err(|error| {
         let line = 1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&b| b == b'\n').count();
         io::Error::other(format!("line {line} is not of the form provider = \"key\""))
     })?;
-    Ok(keys.into_iter().map(|(name, key)| (name.to_lowercase(), key.trim().to_owned())).collect())
+    let named = keys.into_iter().flat_map(|(name, saved)| match saved {
+        Saved::Key(key) => vec![(name, key)],
+        Saved::Dotted(keys) => keys.into_iter().map(|(rest, key)| (format!("{name}.{rest}"), key)).collect(),
+    });
+    Ok(named.map(|(name, key)| (name.to_lowercase(), key.trim().to_owned())).collect())
 }
 
 /// Sets one key, keeping whatever else the file holds by now. Only the user can read the result.

@@ -54,7 +54,8 @@ impl Probe {
         if list.get("data").is_none() {
             return Err(Fault::Broken("its answer is not a list of models".to_owned()));
         }
-        let mut models = served(&list["data"], "id", &["/meta/n_ctx", "/max_model_len", "/context_length"]);
+        let mut models =
+            served(&list["data"], "id", &["/meta/n_ctx", "/max_model_len", "/context_length", "/max_input_tokens"]);
         if models.iter().any(|model| model.window.is_none()) && self.url.scheme() == "http" {
             let loaded = self.loaded().await;
             for model in &mut models {
@@ -114,7 +115,7 @@ impl Probe {
     }
 
     async fn json(&self, request: RequestBuilder) -> Result<Value, Fault> {
-        let response = request.headers(self.headers.clone()).send().await?;
+        let response = http::send(request.headers(self.headers.clone())).await?;
         let status = response.status();
         let body = http::text(response, LARGEST_LIST).await?;
         if !status.is_success() {

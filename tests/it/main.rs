@@ -2,5 +2,8 @@
 
 pub mod support;
 
+mod providers;
 mod wires;
+mod wires_dialects;
+mod wires_outside;
 mod wires_retries;

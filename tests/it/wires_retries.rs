@@ -1,5 +1,6 @@
 //! Failed requests and broken streams: what is retried, and what the user is told.
 
+use std::io::{BufRead, BufReader, Write};
 use std::time::Duration;
 
 use serde_json::json;
@@ -136,4 +137,37 @@ fn an_overflow_is_recognised_in_every_servers_words() {
     ] {
         assert_eq!(failure(Wire::Chat, reply), Error::Overflow { limit });
     }
+}
+
+#[test]
+fn a_server_that_was_never_reached_is_reported_soon() {
+    // Bound but not listening, so the port is ours and refuses connections.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let url = format!("http://{}/v1", socket.local_addr().unwrap());
+    let mut dialogue = Dialogue::new(&url.replace("://", "://me:password@"), Wire::Chat);
+    let error = dialogue.say("Go").unwrap_err().to_string();
+    assert!(error.contains(&format!("cannot reach {url}")) && error.contains("check the URL"), "{error}");
+    assert_eq!(dialogue.retries().len(), 2);
+}
+
+#[test]
+fn a_connection_closed_before_any_answer_is_replaced_without_fuss() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut dialogue = Dialogue::new(&format!("http://{}/v1", listener.local_addr().unwrap()), Wire::Chat);
+    let server = std::thread::spawn(move || {
+        let events = include_str!("../captures/llama.cpp/chat.sse");
+        let answers = [String::new(), format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{events}", events.len())];
+        let serve = |answer: &String| {
+            let (mut connection, _) = listener.accept().unwrap();
+            BufReader::new(&connection).read_line(&mut String::new()).unwrap();
+            connection.write_all(answer.as_bytes()).unwrap();
+            connection
+        };
+        drop(serve(&answers[0]));
+        serve(&answers[1])
+    });
+    assert_eq!(dialogue.say("Go").unwrap().bodies.len(), 1);
+    assert!(dialogue.retries().is_empty());
+    server.join().unwrap();
 }

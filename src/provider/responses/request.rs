@@ -11,45 +11,38 @@ use crate::provider::{Endpoint, Options, Quirk};
 
 pub fn prepare(endpoint: &Endpoint, request: &Request<'_>, options: &Options) -> Prepared {
     let input = Input::new(endpoint, request);
-    if options.compact && endpoint.has(Quirk::CompactEndpoint) {
-        let body = Json::document(|json| {
-            json.field("model", &endpoint.model.id);
-            json.key("input").array(|json| input.write(json, &request.parts));
-        });
-        return Prepared::new("responses/compact", body, request);
-    }
+    let has_own_path = options.compact && endpoint.has(Quirk::CompactEndpoint);
     let body = |previous: Option<&str>, parts: &[Part<'_>]| {
         Json::document(|json| {
-            settings(json, endpoint, options);
+            json.field("model", &endpoint.model.id);
+            if !has_own_path {
+                json.field("stream", true);
+                json.field("store", endpoint.store);
+                json.field("include", ["reasoning.encrypted_content"]);
+                json.optional("max_output_tokens", encode::optional_max_output(endpoint, options));
+            }
+            json.optional("prompt_cache_key", encode::cache_key(options));
+            if let Some(effort) = &endpoint.effort {
+                json.field("reasoning", serde_json::json!({ "effort": effort, "summary": "auto" }));
+            }
             json.optional("previous_response_id", previous);
             if !request.tools.is_empty() {
                 json.key("tools").array(|json| request.tools.iter().for_each(|spec| tool(json, spec)));
             }
             json.key("input").array(|json| {
                 input.write(json, parts);
-                if options.compact {
+                if options.compact && !has_own_path {
                     json.typed("compaction_trigger", |_| {});
                 }
             });
         })
     };
-    let mut prepared = Prepared::new("responses", body(None, &request.parts), request);
+    let path = if has_own_path { "responses/compact" } else { "responses" };
+    let mut prepared = Prepared::new(path, body(None, &request.parts), request);
     if let Some((id, held)) = request.continues.filter(|&(_, held)| endpoint.store && held < request.parts.len()) {
         prepared.fallback = Some(std::mem::replace(&mut prepared.body, body(Some(id), &request.parts[held..])));
     }
     prepared
-}
-
-fn settings(json: &mut Json, endpoint: &Endpoint, options: &Options) {
-    json.field("model", &endpoint.model.id);
-    json.field("stream", true);
-    json.field("store", endpoint.store);
-    json.field("include", ["reasoning.encrypted_content"]);
-    json.optional("prompt_cache_key", encode::cache_key(options));
-    json.optional("max_output_tokens", encode::optional_max_output(endpoint, options));
-    if let Some(effort) = &endpoint.effort {
-        json.field("reasoning", serde_json::json!({ "effort": effort, "summary": "auto" }));
-    }
 }
 
 fn tool(json: &mut Json, spec: &ToolSpec) {

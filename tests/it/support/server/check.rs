@@ -189,7 +189,7 @@ impl Checker {
     }
 
     /// The reply's server-sent events.
-    pub(super) fn events(&mut self, request: &Request, reply: &Reply) -> Vec<String> {
+    pub fn events(&mut self, request: &Request, reply: &Reply) -> Vec<String> {
         stream::events(&self.answer(request, reply))
     }
 
