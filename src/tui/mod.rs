@@ -1,6 +1,9 @@
 //! The tui module.
 
+pub mod composer;
 pub mod keymap;
+pub mod picker;
+pub mod terminal;
 pub mod text;
 pub mod theme;
 

@@ -18,6 +18,7 @@ pub use ansi::ansi;
 pub use diff::diff;
 pub use highlight::{generation, set_waker};
 pub use markdown::{CodeBlock, Markdown};
+pub(crate) use wrap::mark;
 pub use wrap::{fit, width, wrap};
 
 const TAB_STOP: usize = 4;

@@ -1,0 +1,134 @@
+//! A list of rows that a query narrows, with a cursor. The picker and the composer's popup both show one.
+
+use std::cmp::Reverse;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Position, Rect};
+use ratatui::text::{Line, Span};
+
+use super::Fuzzy;
+use crate::tui::keymap::Action;
+use crate::tui::text::{fit, put, width};
+use crate::tui::theme::Theme;
+
+/// How much of a label is searched.
+const SEARCHED: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row<T> {
+    pub value: T,
+    pub label: String,
+    /// Shown faintly after the label, and searched if the label doesn't match.
+    pub detail: String,
+    /// Shown at the right edge.
+    pub note: String,
+}
+
+impl<T> Row<T> {
+    pub fn new(value: T, label: impl Into<String>) -> Row<T> {
+        Row { value, label: label.into(), detail: String::new(), note: String::new() }
+    }
+
+    pub fn detail(self, detail: impl Into<String>) -> Row<T> {
+        Row { detail: detail.into(), ..self }
+    }
+
+    pub fn note(self, note: impl Into<String>) -> Row<T> {
+        Row { note: note.into(), ..self }
+    }
+}
+
+pub(crate) struct List<T> {
+    pub rows: Vec<Row<T>>,
+    /// The rows that match, best first.
+    pub shown: Vec<usize>,
+    /// A place in `shown`.
+    pub cursor: usize,
+    pub search_details: bool,
+    fuzzy: Fuzzy,
+    top: usize,
+    area: Rect,
+}
+
+impl<T> List<T> {
+    pub fn new(rows: Vec<Row<T>>) -> List<T> {
+        let shown = (0..rows.len()).collect();
+        List { rows, shown, cursor: 0, search_details: true, fuzzy: Fuzzy::for_names(), top: 0, area: Rect::ZERO }
+    }
+
+    /// Rows that were matched against `query` elsewhere, and keep their order.
+    pub fn of_paths(rows: Vec<Row<T>>, query: &str) -> List<T> {
+        let mut list = List { fuzzy: Fuzzy::for_paths(), ..List::new(rows) };
+        list.fuzzy.set_query(query);
+        list
+    }
+
+    pub fn filter(&mut self, query: &str) {
+        self.fuzzy.set_query(query);
+        let mut ranked = Vec::new();
+        for (index, row) in self.rows.iter().enumerate() {
+            let label = &row.label[..row.label.floor_char_boundary(SEARCHED)];
+            let rank = match self.fuzzy.score(label) {
+                Some(score) if label.trim_start_matches('/').eq_ignore_ascii_case(query) => Some((2, score)),
+                Some(score) => Some((1, score)),
+                None if row.detail.is_empty() || !self.search_details => None,
+                None => self.fuzzy.score(&format!("{label} {}", row.detail)).map(|score| (0, score)),
+            };
+            ranked.extend(rank.map(|rank| (Reverse(rank), index)));
+        }
+        ranked.sort_unstable();
+        self.shown = ranked.into_iter().map(|(_, index)| index).collect();
+        self.cursor = 0;
+    }
+
+    pub fn selected(&self) -> Option<&Row<T>> {
+        self.shown.get(self.cursor).map(|&index| &self.rows[index])
+    }
+
+    /// Whether `action` is one that moves the cursor.
+    pub fn action(&mut self, action: Action) -> bool {
+        let (last, page) = (self.shown.len().saturating_sub(1), usize::from(self.area.height));
+        self.cursor = match action {
+            Action::Up => self.cursor.checked_sub(1).unwrap_or(last),
+            Action::Down if self.cursor < last => self.cursor + 1,
+            Action::Down | Action::Top => 0,
+            Action::PageUp => self.cursor.saturating_sub(page),
+            Action::PageDown => last.min(self.cursor + page),
+            Action::Bottom => last,
+            _ => return false,
+        };
+        true
+    }
+
+    /// The place in `shown` of the row drawn at `position`.
+    pub fn at(&self, position: Position) -> Option<usize> {
+        let place = self.area.contains(position).then(|| self.top + usize::from(position.y - self.area.y));
+        place.filter(|&place| place < self.shown.len())
+    }
+
+    pub fn draw(&mut self, area: Rect, buf: &mut Buffer, theme: &Theme) {
+        self.area = area;
+        let (height, room) = (usize::from(area.height), usize::from(area.width).saturating_sub(3));
+        let lowest = self.shown.len().saturating_sub(height);
+        self.top = self.top.min(lowest).min(self.cursor).max((self.cursor + 1).saturating_sub(height));
+        let visible = || self.shown.iter().skip(self.top).take(height).map(|&index| &self.rows[index]);
+        let detailed = visible().filter(|row| !row.detail.is_empty());
+        let column = detailed.map(|row| width(&fit(&row.label, room / 2))).max().unwrap_or(0);
+        for ((y, row), place) in (0..).zip(visible()).zip(self.top..) {
+            let note = fit(&row.note, room / 3);
+            let room = room.saturating_sub(if note.is_empty() { 0 } else { width(&note) + 2 });
+            let label = fit(&row.label, room);
+            let indent = column.max(width(&label)) + 2;
+            let detail = fit(&row.detail, room.saturating_sub(indent));
+            let mut spans = vec![Span::styled(if place == self.cursor { "› " } else { "  " }, theme.accent)];
+            spans.extend(self.fuzzy.spans(&label, theme.text, theme.accent.patch(theme.strong)));
+            spans.push(Span::styled(format!("{:1$}{detail}", "", indent - width(&label)), theme.dim));
+            put(buf, area, y, &Line::from(spans));
+            let x = area.right().saturating_sub(width(&note) as u16 + 1).max(area.x);
+            put(buf, Rect { x, width: area.right() - x, ..area }, y, &Span::styled(note, theme.dim).into());
+            if place == self.cursor {
+                buf.set_style(Rect { y: area.y + y, height: 1, ..area }, theme.selection);
+            }
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Picks one of many rows by typing part of it: commands, sessions, models, themes.
+
+mod fuzzy;
+mod list;
+
+use crossterm::event::{KeyEvent, MouseButton, MouseEvent, MouseEventKind};
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Position, Rect};
+use ratatui::text::{Line, Span};
+
+pub(crate) use fuzzy::Fuzzy;
+pub(crate) use list::List;
+pub use list::Row;
+
+use super::composer::Editor;
+use super::keymap::Action;
+use super::text::{Markdown, put};
+use super::theme::Theme;
+
+/// From this width the preview goes beside the list, and otherwise below it.
+const SIDE_BY_SIDE: u16 = 100;
+
+/// `Open`, `Rename` and `Delete` concern [`Picker::selected`], and come only when there is such a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Ignored,
+    Handled,
+    Close,
+    Open,
+    Rename,
+    Delete,
+}
+
+pub struct Picker<T> {
+    query: Editor,
+    list: List<T>,
+    preview: Option<Markdown>,
+}
+
+impl<T> Picker<T> {
+    /// Rows that match equally well keep this order.
+    pub fn new(rows: Vec<Row<T>>) -> Picker<T> {
+        let mut query = Editor::single_line("");
+        query.set_placeholder("Type to search");
+        Picker { query, list: List::new(rows), preview: None }
+    }
+
+    /// Replaces the rows, keeping the query and the cursor's place.
+    pub fn set_rows(&mut self, rows: Vec<Row<T>>) {
+        let cursor = self.list.cursor;
+        self.list.rows = rows;
+        self.list.filter(&self.query.text());
+        self.list.cursor = cursor.min(self.list.shown.len().saturating_sub(1));
+    }
+
+    /// Moves the cursor to the first row whose value passes `test`.
+    pub fn select(&mut self, test: impl Fn(&T) -> bool) {
+        if let Some(place) = self.list.shown.iter().position(|&index| test(&self.list.rows[index].value)) {
+            self.list.cursor = place;
+        }
+    }
+
+    pub fn selected(&self) -> Option<&T> {
+        self.list.selected().map(|row| &row.value)
+    }
+
+    pub fn query(&self) -> String {
+        self.query.text()
+    }
+
+    pub fn set_placeholder(&mut self, text: &str) {
+        self.query.set_placeholder(text);
+    }
+
+    /// Markdown to show with the list.
+    pub fn set_preview(&mut self, text: String) {
+        if self.preview.as_ref().is_none_or(|preview| preview.text() != text) {
+            self.preview = Some(Markdown::new(text));
+        }
+    }
+
+    /// The rows needed to show everything but a preview.
+    pub fn height(&self) -> u16 {
+        u16::try_from(self.list.rows.len().max(1) + 2).unwrap_or(u16::MAX)
+    }
+
+    pub fn action(&mut self, action: Action) -> Outcome {
+        match action {
+            Action::Close => Outcome::Close,
+            Action::Open | Action::Rename | Action::Delete if self.selected().is_none() => Outcome::Handled,
+            Action::Open => Outcome::Open,
+            Action::Rename => Outcome::Rename,
+            Action::Delete => Outcome::Delete,
+            _ if self.list.action(action) => Outcome::Handled,
+            _ => self.edit(|query| query.action(action)),
+        }
+    }
+
+    pub fn key(&mut self, key: KeyEvent) -> Outcome {
+        self.edit(|query| query.key(key))
+    }
+
+    pub fn paste(&mut self, text: &str) {
+        self.query.paste(text);
+        self.list.filter(&self.query.text());
+    }
+
+    /// The wheel moves the cursor, a click chooses a row, and a click on the chosen row opens it.
+    pub fn mouse(&mut self, event: MouseEvent) -> Outcome {
+        let list = &mut self.list;
+        list.cursor = match (event.kind, list.at(Position::new(event.column, event.row))) {
+            (MouseEventKind::ScrollUp, _) => list.cursor.saturating_sub(1),
+            (MouseEventKind::ScrollDown, _) if list.cursor + 1 < list.shown.len() => list.cursor + 1,
+            (MouseEventKind::Down(MouseButton::Left), Some(place)) if place == list.cursor => return Outcome::Open,
+            (MouseEventKind::Down(MouseButton::Left), Some(place)) => place,
+            _ => return Outcome::Ignored,
+        };
+        Outcome::Handled
+    }
+
+    /// Where the last draw put the text cursor.
+    pub fn cursor(&self) -> Option<Position> {
+        self.query.cursor()
+    }
+
+    pub fn draw(&mut self, area: Rect, buf: &mut Buffer, theme: &Theme) {
+        let part = |x: u16, y: u16, width: u16, height: u16| {
+            Rect::new(area.x.saturating_add(x), area.y.saturating_add(y), width, height).intersection(area)
+        };
+        let rule = Line::from(Span::styled("─".repeat(area.width.into()), theme.border));
+        let count = format!(" {}/{}", self.list.shown.len(), self.list.rows.len());
+        let count_at = area.width.saturating_sub(count.len() as u16 + 1);
+        put(buf, area, 0, &Span::styled("› ", theme.accent).into());
+        put(buf, part(count_at, 0, area.width, 1), 0, &Span::styled(count, theme.dim).into());
+        self.query.draw(part(2, 0, count_at.saturating_sub(2), 1), buf, theme);
+        put(buf, area, 1, &rule);
+        let mut body = part(0, 2, area.width, area.height);
+        if let Some(preview) = &mut self.preview {
+            let pane = if area.width >= SIDE_BY_SIDE {
+                body.width = area.width / 5 * 3;
+                let divider = part(body.width, 2, 1, body.height);
+                (0..divider.height).for_each(|y| put(buf, divider, y, &Span::styled("│", theme.border).into()));
+                part(body.width + 2, 2, area.width - body.width - 3, body.height)
+            } else {
+                body.height -= body.height * 2 / 5;
+                put(buf, area, body.height + 2, &rule);
+                part(2, body.height + 3, area.width.saturating_sub(3), area.height)
+            };
+            for (y, line) in (0..).zip(preview.lines(0..pane.height.into(), pane.width, theme)) {
+                put(buf, pane, y, &line);
+            }
+        }
+        if self.list.shown.is_empty() {
+            let message = if self.list.rows.is_empty() { "  Nothing here yet" } else { "  No match" };
+            put(buf, body, 0, &Span::styled(message, theme.dim).into());
+        }
+        self.list.draw(body, buf, theme);
+    }
+
+    fn edit(&mut self, change: impl FnOnce(&mut Editor) -> bool) -> Outcome {
+        let before = self.query.text();
+        let handled = change(&mut self.query);
+        if self.query.text() != before {
+            self.list.filter(&self.query.text());
+        }
+        if handled { Outcome::Handled } else { Outcome::Ignored }
+    }
+}
