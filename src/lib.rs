@@ -2,7 +2,9 @@
 //!
 //! `docs/architecture.md` shows how the modules depend on each other.
 
+pub mod agent;
 pub mod checkpoint;
+pub mod cli;
 pub mod config;
 pub mod context;
 pub mod extend;

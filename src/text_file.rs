@@ -3,7 +3,6 @@
 use std::io::{self, Read};
 use std::path::Path;
 
-use pulldown_cmark::{Event, Options, Parser, Tag};
 use serde::de::DeserializeOwned;
 
 const LARGEST: u64 = 1 << 20;
@@ -36,13 +35,13 @@ pub fn read(path: &Path) -> io::Result<Option<String>> {
 /// Splits Markdown into its YAML front matter, if it has any, and its body.
 pub fn front_matter<T: DeserializeOwned + Default>(text: &str) -> Result<(T, &str), String> {
     let text = text.trim_start();
-    match Parser::new_ext(text, Options::ENABLE_YAML_STYLE_METADATA_BLOCKS).into_offset_iter().next() {
-        Some((Event::Start(Tag::MetadataBlock(_)), block)) => {
-            let inside = text[block.clone()].trim_end().split_once('\n').and_then(|(_, rest)| rest.rsplit_once('\n'));
-            let fields = serde_saphyr::from_str(inside.map_or("", |(yaml, _)| yaml));
-            let fields = fields.map_err(|error| format!("its front matter isn't valid: {error}"))?;
-            Ok((fields, text[block.end..].trim()))
-        }
-        _ => Ok((T::default(), text.trim_end())),
-    }
+    let mut lines = text.split_inclusive('\n');
+    let Some(opening) = lines.next().filter(|line| line.trim_end() == "---") else {
+        return Ok((T::default(), text.trim_end()));
+    };
+    let length: usize = lines.take_while(|line| line.trim_end() != "---").map(str::len).sum();
+    let (yaml, rest) = text[opening.len()..].split_at(length);
+    let body = rest.strip_prefix("---").ok_or("its front matter has no closing ---")?;
+    let fields = if yaml.trim().is_empty() { Ok(T::default()) } else { serde_saphyr::from_str(yaml) };
+    Ok((fields.map_err(|error| format!("its front matter isn't valid: {error}"))?, body.trim()))
 }

@@ -1,1 +1,143 @@
-//! The config module.
+//! Resolves flags, the environment and the settings files, once, into a [`Config`].
+//!
+//! Later layers win: defaults, the user's file, a trusted project's file, the profile, the environment, flags.
+
+mod flags;
+mod paths;
+mod settings;
+mod trust;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use toml::{Table, Value};
+
+pub use flags::Flags;
+pub use paths::Paths;
+pub use settings::{Notify, Settings, Subagents};
+pub use trust::ProjectFiles;
+
+use crate::provider::{Catalogue, Choice};
+use crate::text_file;
+
+/// A project can't choose where requests and keys go, or widen the sandbox.
+const USER_ONLY: [&str; 8] = ["base_url", "provider", "providers", "models", "profile", "profiles", "store", "shell"];
+
+#[derive(Clone)]
+pub struct Config {
+    pub settings: Settings,
+    pub paths: Paths,
+    pub catalogue: Catalogue,
+    pub project_files: ProjectFiles,
+    /// Things to tell the user that don't stop the session.
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    pub fn load(flags: &Flags) -> Result<Self> {
+        Self::load_in(Paths::find()?, flags)
+    }
+
+    pub fn load_in(paths: Paths, flags: &Flags) -> Result<Self> {
+        let user_file = paths.settings_file();
+        let mut table = parse(&text_file::read(&user_file)?.unwrap_or_default(), &user_file)?;
+        let (project_files, mut warnings) = (ProjectFiles::read(&paths)?, Vec::new());
+        if let Some((path, text)) = project_files.trusted_settings() {
+            let mut project = parse(text, path)?;
+            let looser = settings_of(project.clone())?.mode > settings_of(table.clone())?.mode;
+            for key in USER_ONLY.into_iter().chain(looser.then_some("mode")) {
+                if project.remove(key).is_some() {
+                    warnings
+                        .push(format!("Ignored `{key}` in {}: only your own settings can set that.", path.display()));
+                }
+            }
+            merge(&mut table, project);
+        }
+        let overrides = flags.overrides()?;
+        if let Some(name) = overrides.get("profile").or(table.get("profile")).and_then(Value::as_str) {
+            let profile = table.get("profiles").and_then(|profiles| profiles.get(name)?.as_table().cloned());
+            let missing = || anyhow!("there is no [profiles.{name}] in {}", user_file.display());
+            let profile = profile.ok_or_else(missing)?;
+            merge(&mut table, profile);
+        }
+        merge(&mut table, overrides);
+        let settings = settings_of(table)?;
+        settings.check()?;
+        let catalogue = Catalogue::new(&settings.providers, &settings.models, &paths.config.join("keys.toml"))?;
+        Ok(Self { settings, paths, catalogue, project_files, warnings })
+    }
+
+    pub fn choice(&self) -> Choice {
+        let Settings { provider, model, base_url, wire, window, effort, store, .. } = self.settings.clone();
+        Choice { provider, model, base_url, wire, window, effort, store }
+    }
+
+    /// Sets or removes top-level keys in the user's file, and leaves the rest of it as they wrote it.
+    pub fn remember(&self, changes: &[(&str, Option<&str>)]) -> Result<()> {
+        let path = self.paths.settings_file();
+        let old = text_file::read(&path)?.unwrap_or_default();
+        let set = changes.iter().filter_map(|(key, value)| Some(format!("{key} = {}\n", Value::from((*value)?))));
+        let (mut new, mut at_top): (String, bool) = (set.collect(), true);
+        for line in old.split_inclusive('\n') {
+            at_top &= !line.trim_start().starts_with('[');
+            let key = line.split_once('=').map(|(key, _)| key.trim());
+            if !(at_top && changes.iter().any(|(changed, _)| key == Some(*changed))) {
+                new += line;
+            }
+        }
+        let (mut expected, written) = (parse(&old, &path)?, parse(&new, &path)?);
+        for (key, value) in changes {
+            match value {
+                Some(value) => expected.insert((*key).to_owned(), (*value).into()),
+                None => expected.remove(*key),
+            };
+        }
+        if expected != written {
+            bail!("can't change {} without disturbing it; edit it by hand", path.display());
+        }
+        write_private(&path, &new)
+    }
+}
+
+/// Replaces a file in one step, through any link to it.
+fn write_private(path: &Path, text: &str) -> Result<()> {
+    let target: PathBuf = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let write = || -> std::io::Result<()> {
+        let folder = target.parent().unwrap_or(Path::new("."));
+        std::fs::create_dir_all(folder)?;
+        let file = tempfile::NamedTempFile::new_in(folder)?;
+        std::fs::write(&file, text)?;
+        file.persist(&target).map(drop).map_err(|failure| failure.error)
+    };
+    write().with_context(|| format!("can't write {}", path.display()))
+}
+
+/// Checks the file by itself first, so that a mistake is reported with its line.
+fn parse(text: &str, path: &Path) -> Result<Table> {
+    let locate = |error: toml::de::Error| {
+        let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
+        anyhow!("{}:{line}: {}", path.display(), error.message())
+    };
+    toml::from_str::<Settings>(text).map_err(locate)?;
+    text.parse().map_err(locate)
+}
+
+fn settings_of(table: Table) -> Result<Settings> {
+    table.try_into().map_err(|error| anyhow!("{}", error.to_string().trim().replace('\n', " ")))
+}
+
+fn merge(base: &mut Table, over: Table) {
+    for (key, value) in over {
+        match (base.get_mut(&key), value) {
+            // A project's hooks run as well as the user's, not in their place.
+            (Some(Value::Table(base)), Value::Table(mut over)) if key == "hooks" => {
+                for (when, hooks) in over.iter_mut().filter_map(|(when, hooks)| Some((when, hooks.as_array_mut()?))) {
+                    hooks.splice(..0, base.get(when).and_then(Value::as_array).into_iter().flatten().cloned());
+                }
+                merge(base, over);
+            }
+            (Some(Value::Table(base)), Value::Table(over)) => merge(base, over),
+            (_, value) => drop(base.insert(key, value)),
+        }
+    }
+}

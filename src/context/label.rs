@@ -68,3 +68,15 @@ impl History {
         format!("{kind} {subject}")
     }
 }
+
+/// Every `path:line` in a text. A path has a folder or an ending, and a URL's host and port are not one.
+pub fn citations_in(text: &str) -> Vec<(&str, u64)> {
+    let words = text.split(|c: char| c.is_whitespace() || "`|*\"'<>()[],;".contains(c));
+    let cited = words.filter(|word| !word.contains("://")).filter_map(|word| {
+        let (path, rest) = word.split_once(':')?;
+        let line = rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
+        let ending = path.rsplit_once('.').is_some_and(|(_, ending)| ending.starts_with(char::is_alphabetic));
+        (ending || (path.contains('/') && path.contains(char::is_alphabetic))).then_some((path, line))
+    });
+    cited.collect()
+}

@@ -52,6 +52,15 @@ impl Listed {
         here.then_some(Self { store, title, cwd, modified: metadata.modified().ok()?, journal_bytes: metadata.len() })
     }
 
+    pub fn age(&self) -> String {
+        match self.modified.elapsed().unwrap_or_default().as_secs() / 60 {
+            0 => "just now".into(),
+            minutes @ ..60 => format!("{minutes}m ago"),
+            minutes @ ..2_880 => format!("{}h ago", minutes / 60),
+            minutes => format!("{}d ago", minutes / 1_440),
+        }
+    }
+
     /// The journal, its spills and its subagents' files.
     pub fn bytes_on_disk(&self) -> u64 {
         let files = ignore::WalkBuilder::new(self.store.folder()).standard_filters(false).build().flatten();

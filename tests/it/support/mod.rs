@@ -1,4 +1,5 @@
 //! What the tests share.
 
 pub mod dialogue;
+pub mod place;
 pub mod server;

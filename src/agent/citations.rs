@@ -1,0 +1,49 @@
+//! Checks a subagent's `file:line` citations: that each place exists, and that the subagent saw it.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use crate::config::Paths;
+use crate::context::{Body, Effect, Slot, citations_in};
+use crate::session::Replica;
+
+/// A line further into a file than this isn't looked for.
+const LARGEST_FILE: u64 = 64 << 20;
+const MOST_CHECKED: usize = 200;
+
+fn line_of(path: &Path, number: u64) -> Result<String, &'static str> {
+    let file = path.is_file().then(|| std::fs::File::open(path).ok()).flatten().ok_or("no such file")?;
+    let mut lines = BufReader::new(file.take(LARGEST_FILE)).split(b'\n').map_while(Result::ok);
+    let line = number.checked_sub(1).and_then(|skipped| lines.nth(skipped as usize)).ok_or("no such line")?;
+    Ok(String::from_utf8_lossy(&line).trim().to_owned())
+}
+
+/// One line for each citation in `report` that fails.
+pub(super) fn check(report: &str, history: &Replica, paths: &Paths) -> Vec<String> {
+    let mut cited = citations_in(report);
+    cited.sort();
+    cited.dedup();
+    let doubts = cited.into_iter().take(MOST_CHECKED).filter_map(|(typed, number)| {
+        let path = paths.resolve(Path::new(typed));
+        let was_read = history.all().flat_map(Slot::effects).any(|effect| match effect {
+            Effect::Read { path: read, first, last } => {
+                paths.resolve(read) == path && (*first..=*last).contains(&number)
+            }
+            Effect::Changed { path: changed, .. } => paths.resolve(changed) == path,
+            _ => false,
+        });
+        // Search results and commands show lines too.
+        let was_shown = |line: &str| {
+            let mut results = history.all().filter(|slot| matches!(slot.item.body, Body::Result(_)));
+            !line.is_empty()
+                && results.any(|slot| history.item(slot.id()).body.sent_text().contains(crate::context::head(line, 25)))
+        };
+        let doubt = match line_of(&path, number) {
+            Ok(line) if was_read || was_shown(&line) => return None,
+            Ok(_) => "it never saw this line",
+            Err(missing) => missing,
+        };
+        Some(format!("- {typed}:{number}: {doubt}"))
+    });
+    doubts.collect()
+}

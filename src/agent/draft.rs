@@ -1,0 +1,323 @@
+//! Drafts a summary in the background, and holds it until it is accepted, rejected or needed.
+
+use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::turn::said;
+use super::{Agent, DraftCommand, DraftEvent, Event};
+use crate::context::{
+    Body, By, Entry, History, ItemId, Part, Record, Review, Spending, Stretch, Summary, Tone, Usage, first_line,
+};
+use crate::extend::When;
+use crate::provider::{Choice, Prepared, Provider, Stop};
+use crate::tokenizer;
+
+const PROMPT: &str = include_str!("../../assets/prompts/compact.md");
+/// After this many failures, no more are tried until folding has made room.
+const MOST_FAILURES: u32 = 2;
+
+#[derive(Default)]
+pub(super) struct Drafting {
+    draft: Option<Draft>,
+    serial: u32,
+    failures: u32,
+    /// The user turned an offer down, so the next waits until the room runs out.
+    declined: bool,
+}
+
+struct Draft {
+    order: Order,
+    record: String,
+    /// The user has it open.
+    held: bool,
+    summary: Option<Summary>,
+    _writing: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone)]
+struct Order {
+    stretch: Stretch,
+    focus: String,
+    requested: bool,
+    /// The user chose where it ends, so the writer sees nothing after that.
+    exact: bool,
+    by_server: bool,
+}
+
+impl Drafting {
+    /// Whether the draft is ready, if there is one.
+    pub fn readiness(&self) -> Option<bool> {
+        self.draft.as_ref().map(|draft| draft.summary.is_some())
+    }
+
+    pub fn begin_afresh(&mut self) {
+        (self.failures, self.declined) = (0, false);
+    }
+}
+
+impl Agent {
+    fn review(&self) -> Review {
+        if self.shared.attended && self.role.is_none() { self.policy().review } else { Review::Never }
+    }
+
+    pub(super) fn draft_if_due(&mut self, full: bool) {
+        let Drafting { draft, failures, declined, .. } = &self.drafting;
+        if draft.is_some() || *failures >= MOST_FAILURES || (*declined && !full) {
+            return;
+        }
+        if let Some(stretch) = self.policy().due_stretch(self.history()) {
+            let by_server = self.policy().server_compaction && self.provider.compacts() && *failures == 0;
+            self.start_draft(Order { stretch, focus: String::new(), requested: false, exact: false, by_server });
+        }
+    }
+
+    pub(super) fn draft_on_request(&mut self, through: Option<ItemId>, focus: String) {
+        let (history, policy) = (self.history(), self.policy());
+        let up_to = |id: ItemId| history.stretch_through(id, policy.merges(history));
+        let usual = || policy.stretch(history).filter(|stretch| stretch.tokens > history.total() / 10);
+        let stretch = match through {
+            Some(id) => up_to(id),
+            None => usual().or_else(|| up_to(history.settled().last()?.id)),
+        };
+        let by_server = policy.server_compaction && self.provider.compacts();
+        match stretch {
+            Some(stretch) => {
+                self.start_draft(Order { stretch, focus, requested: true, exact: through.is_some(), by_server })
+            }
+            None => self.emit(Event::Refused("There is nothing to compact yet.".into())),
+        }
+    }
+
+    fn start_draft(&mut self, mut order: Order) {
+        let history = self.history();
+        // A server's summary stands for all that it was sent, earlier summaries included.
+        if let Some(all) = history.stretch_through(order.stretch.through, true).filter(|_| order.by_server) {
+            order.stretch = all;
+        }
+        let (provider, prepared) = match self.prepare_summary(&order) {
+            Ok(ready) => ready,
+            Err(reason) => return self.draft_failed(&reason),
+        };
+        let running: Vec<String> = self.running_work();
+        let record = history.record_of(&order.stretch.covers, &running, self.policy().limits(history).budget);
+        let requested = order.requested;
+        self.emit(Event::Draft(DraftEvent::Started {
+            stretch: order.stretch.clone(),
+            record: record.clone(),
+            requested,
+        }));
+        self.drafting.serial += 1;
+        let (serial, handle, sink, shared) =
+            (self.drafting.serial, self.handle(), self.sink.clone(), self.shared.clone());
+        let (input, by_server, focus) = (self.hook_input(), order.by_server, order.focus.clone());
+        let writing = tokio::spawn(async move {
+            let trigger = if requested { "manual" } else { "auto" };
+            let input = || input(json!({ "trigger": trigger, "custom_instructions": focus }));
+            let verdict = shared.extensions.hook(When::BeforeCompaction, input).await;
+            let (summary, usage) = match verdict.block {
+                Some(reason) => (Err(format!("a hook blocked it: {reason}")), None),
+                None => write(&provider, prepared, by_server, sink).await,
+            };
+            let noted = |summary: Summary| Summary { record: verdict.note.unwrap_or_default(), ..summary };
+            let spent = Spending::of(&usage.unwrap_or_default(), provider.endpoint().model.prices.as_ref());
+            let summary = summary.map(noted);
+            handle.then(move |agent| agent.draft_arrived(serial, spent, summary));
+        });
+        let held = requested || self.drafting.draft.as_ref().is_some_and(|draft| draft.held);
+        self.drafting.draft =
+            Some(Draft { order, record, held, summary: None, _writing: AbortOnDropHandle::new(writing) });
+    }
+
+    fn running_work(&self) -> Vec<String> {
+        let jobs = self.shared.workspace.jobs().into_iter().filter(|job| job.running);
+        let jobs = jobs
+            .map(|job| format!("job {} `{}` writing {}", job.id, first_line(&job.command, 60), job.spill.display()));
+        let subagents =
+            self.history().subagents.iter().filter(|subagent| self.subagents.contains_key(&subagent.number));
+        jobs.chain(subagents.map(|subagent| format!("subagent \"{}\"", first_line(&subagent.task, 60)))).collect()
+    }
+
+    /// The request for a summary: the window as it is cached, and one more message.
+    fn prepare_summary(&self, order: &Order) -> Result<(Provider, Prepared), String> {
+        let (policy, mut provider) = (self.policy(), self.provider.clone());
+        let mut history = History::clone(self.history());
+        if let Some(model) = policy.compaction_model.clone().filter(|_| !order.by_server) {
+            provider = self.provider_for(Choice { model: Some(model), effort: None, ..self.choice.clone() })?;
+            let issuer = provider.endpoint().issuer();
+            history.apply(&Record::Model(crate::context::ModelInUse { issuer, ..history.model.clone() }), 0);
+        }
+        let (settled, budget) = (history.settled(), policy.limits(&history).budget);
+        let through = &history[order.stretch.through];
+        let ends =
+            |entry: &Entry| entry.id == through.id() || (through.step > 0 && history[entry.id].step == through.step);
+        let stretch = &settled[..settled.iter().rposition(ends).map_or(settled.len(), |last| last + 1)];
+        let entries = if order.exact || order.by_server || history.sum(settled) > budget { stretch } else { settled };
+        let mut request = history.request_of(entries);
+        if !order.by_server {
+            request.parts.push(Part::user(self.summary_prompt(order, budget)));
+        }
+        let options = crate::provider::Options { compact: order.by_server, ..self.options(history.sum(entries) + 400) };
+        let prepared = provider.prepare(&request, &options);
+        Ok((provider, prepared))
+    }
+
+    fn summary_prompt(&self, order: &Order, budget: u32) -> String {
+        let mut prompt = self.policy().compaction_prompt.as_deref().unwrap_or(PROMPT).trim().to_owned();
+        prompt += &format!("\nKeep the summary under {} words.", (budget / 40).clamp(100, 1_500));
+        let history = self.history();
+        if history.window().iter().any(|entry| matches!(history[entry.id].item.body, Body::Summary(_))) {
+            prompt += match order.stretch.merges {
+                true => {
+                    " It replaces the earlier summaries too: carry over every fact in them that still holds, in their words."
+                }
+                false => {
+                    " The earlier summaries stay as they are: cover what has happened since, and say what that overturns."
+                }
+            };
+        }
+        for guidance in self.compaction_guidance() {
+            prompt += &format!("\n\nThe project's instructions for summaries:\n{guidance}");
+        }
+        if !order.focus.trim().is_empty() {
+            prompt += &format!("\n\nThe user asks: {}", order.focus.trim());
+        }
+        prompt
+    }
+
+    fn draft_arrived(&mut self, serial: u32, spent: Spending, summary: Result<Summary, String>) {
+        self.spend(spent);
+        let Some(draft) = self.drafting.draft.as_mut().filter(|_| serial == self.drafting.serial) else { return };
+        let shrinks =
+            |summary: &Summary| draft.order.requested || tokenizer::count(&summary.text) < draft.order.stretch.tokens;
+        match summary {
+            Ok(summary) if shrinks(&summary) => {
+                let record = format!("{}\n{}", draft.record, summary.record).trim().to_owned();
+                let summary = Summary { record, ..summary };
+                draft.summary = Some(summary.clone());
+                self.emit(Event::Draft(DraftEvent::Ready(summary)));
+            }
+            Ok(_) => self.draft_failed("it was longer than what it stands for"),
+            Err(reason) if draft.order.by_server => {
+                let order = Order { by_server: false, ..draft.order.clone() };
+                self.remark(
+                    Tone::Warning,
+                    format!("The server couldn't compact ({reason}), so the model is writing a summary."),
+                );
+                self.start_draft(order);
+            }
+            Err(reason) => self.draft_failed(&reason),
+        }
+    }
+
+    fn draft_failed(&mut self, reason: &str) {
+        self.drafting.failures += 1;
+        self.close_draft();
+        self.remark(
+            Tone::Warning,
+            format!("No summary was made: {}. The window is unchanged.", reason.trim_end_matches('.')),
+        );
+    }
+
+    pub(super) fn close_draft(&mut self) -> Option<(Stretch, Summary)> {
+        let draft = self.drafting.draft.take();
+        self.emit(Event::Draft(DraftEvent::Closed));
+        let draft = draft?;
+        // The window may have changed since: items pinned or pruned, or steps rewound.
+        let Stretch { through, merges, .. } = draft.order.stretch;
+        Some((self.history().stretch_through(through, merges)?, draft.summary?))
+    }
+
+    /// An offer lapses when a prune has made the room instead.
+    pub(super) fn drop_needless_draft(&mut self) {
+        let lapses = self.drafting.draft.as_ref().is_some_and(|draft| !draft.held && !draft.order.requested);
+        if lapses && self.history().total() <= self.policy().limits(self.history()).threshold {
+            self.close_draft();
+        }
+    }
+
+    pub(super) fn apply_draft_if_due(&mut self, full: bool) {
+        let Some(draft) = self.drafting.draft.as_ref().filter(|draft| draft.summary.is_some() && !draft.held) else {
+            return;
+        };
+        let due = match self.review() {
+            Review::Always => false,
+            Review::Offer => full,
+            Review::Never => full || !draft.order.requested,
+        };
+        if due {
+            self.apply_draft(By::Policy);
+        }
+    }
+
+    fn apply_draft(&mut self, by: By) {
+        if let Some((stretch, summary)) = self.close_draft() {
+            self.change(self.history().compaction(stretch, summary, by, tokenizer::count));
+            self.drafting.begin_afresh();
+            self.refresh_instructions();
+        }
+    }
+
+    pub(super) fn steer_draft(&mut self, command: DraftCommand) {
+        let Some(draft) = &mut self.drafting.draft else { return };
+        let mut edit = |text: String| match &mut draft.summary {
+            Some(summary) if summary.sealed.is_some() => true,
+            Some(summary) if !text.trim().is_empty() => {
+                summary.text = text;
+                true
+            }
+            _ => false,
+        };
+        match command {
+            DraftCommand::Hold => draft.held = true,
+            DraftCommand::Release(text) => {
+                edit(text);
+                draft.held = false;
+            }
+            DraftCommand::Accept(text) => match edit(text) {
+                true => self.apply_draft(By::User),
+                false => self.emit(Event::Refused("The summary isn't written yet.".into())),
+            },
+            DraftCommand::Reject => {
+                self.close_draft();
+                let full = self.history().total() > self.policy().limits(self.history()).budget;
+                (self.drafting.declined, self.drafting.failures) = (true, if full { MOST_FAILURES } else { 0 });
+            }
+            DraftCommand::Redraft { by_server: true, .. } if !self.provider.compacts() => {
+                self.emit(Event::Refused("This provider has no compaction of its own.".into()));
+            }
+            DraftCommand::Redraft { hint, by_server } => {
+                let focus = format!("{}\n{hint}", draft.order.focus);
+                let order = Order { focus, by_server, requested: true, ..draft.order.clone() };
+                self.start_draft(order);
+            }
+        }
+    }
+}
+
+async fn write(
+    provider: &Provider,
+    prepared: Prepared,
+    by_server: bool,
+    sink: super::Sink,
+) -> (Result<Summary, String>, Option<Usage>) {
+    if by_server {
+        return match provider.compact(prepared).await {
+            Ok((summary, usage)) => (Ok(summary), usage),
+            Err(error) => (Err(error.to_string()), None),
+        };
+    }
+    let reply = match provider.send(prepared, |progress| sink(Event::Draft(DraftEvent::Streamed(progress)))).await {
+        Ok(reply) => reply,
+        Err(error) => return (Err(error.to_string()), None),
+    };
+    let summary = match reply.stop {
+        _ if reply.bodies.iter().any(|body| matches!(body, Body::Call(_))) => {
+            Err("the model called a tool instead".into())
+        }
+        Stop::Finished if said(&reply.bodies).is_empty() => Err("it came back empty".into()),
+        Stop::Finished => Ok(Summary { text: said(&reply.bodies).trim().to_owned(), ..Summary::default() }),
+        Stop::CutShort | Stop::Paused => Err("it was cut off".into()),
+        Stop::Refused(why) => Err(format!("the model declined: {why}")),
+    };
+    (summary, reply.usage)
+}

@@ -1,0 +1,115 @@
+//! The `recall` tool: an item by its id, or the best matches for some words.
+
+use std::fmt::Write;
+
+use futures_util::future::{BoxFuture, FutureExt, ready};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Agent, blocking, own_tools};
+use crate::context::{Body, Call, Entry, ItemId, Tokens, ToolResult, brief, estimate, first_line, plural};
+use crate::session::search::{Hit, Query, Source};
+use crate::session::{Listed, Replica};
+use crate::tools::{self, CallContext};
+
+const MOST_HITS: usize = 10;
+const EARLIER_SESSIONS: usize = 50;
+
+#[derive(Deserialize)]
+struct Arguments {
+    query: Option<String>,
+    id: Option<Value>,
+    earlier: Option<bool>,
+}
+
+impl Agent {
+    pub(super) fn recall(&self, call: &Call, context: CallContext) -> BoxFuture<'static, ToolResult> {
+        const SHAPE: &str = r#"{"query":"some words"} or {"id":12}"#;
+        let Arguments { query, id, earlier } = match own_tools::arguments(call, SHAPE) {
+            Ok(arguments) => arguments,
+            Err(why) => return ready(ToolResult::error(why)).boxed(),
+        };
+        let id = id.and_then(|id| id.to_string().trim_matches(['"', '#']).parse().ok()).map(ItemId);
+        let (replica, shared) = (self.history().clone(), self.shared.clone());
+        let work = move || match (query.as_deref().and_then(Query::new), id) {
+            (Some(query), _) if earlier == Some(true) => {
+                let mut sessions = shared.sessions.list(Some(&shared.config.paths.cwd));
+                sessions.retain(|session| session.store != replica.store);
+                search_earlier(query, &sessions, context.bounds.whole)
+            }
+            (query, Some(id)) if query.is_none() || id.0 > 0 => by_id(&replica, id, &context),
+            (Some(query), _) => search(query, &replica, context.bounds.whole),
+            _ => ToolResult::error(format!("Send {SHAPE}.")),
+        };
+        async move { blocking(work).await }.boxed()
+    }
+}
+
+fn by_id(replica: &Replica, id: ItemId, context: &CallContext) -> ToolResult {
+    let Some(slot) = replica.get(id) else { return ToolResult::error(format!("There is no item {id}.")) };
+    let mut text = format!("{id} {}\n", replica.label(id));
+    if slot.is_fold() {
+        for id in replica.covered_by(id).into_iter().filter(|id| !matches!(replica[*id].item.body, Body::Call(_))) {
+            let _ = writeln!(text, "{id} {} ({})", first_line(&replica.label(id), 100), brief(replica[id].size));
+        }
+    }
+    let result = slot.partner.filter(|_| matches!(slot.item.body, Body::Call(_)));
+    for id in [id].into_iter().chain(result) {
+        let _ = writeln!(text, "{}", replica.item(id).body.sent_text());
+    }
+    tools::bound(text, context.bounds.page + 100, context).with_outcome(first_line(&replica.label(id), 40))
+}
+
+fn search(mut query: Query, replica: &Replica, room: Tokens) -> ToolResult {
+    let mut hits = query.search(&replica.store);
+    // Its own calls would only find themselves, and what was rewound is meant to be forgotten.
+    hits.retain(|hit| match &hit.source {
+        Source::Item(item) => {
+            replica.get(item.id).is_some_and(|slot| !slot.mark.gone)
+                && replica.call(item.id).is_none_or(|call| call.name != own_tools::RECALL)
+        }
+        Source::Spill(_) => true,
+    });
+    let in_window = |id: ItemId| replica.window().contains(&Entry { id, stubbed: false });
+    for hit in hits.iter_mut().filter(|hit| matches!(&hit.source, Source::Item(item) if in_window(item.id))) {
+        hit.score *= 0.7;
+    }
+    let place = |hit: &Hit| match &hit.source {
+        Source::Item(item) => {
+            let note = if in_window(item.id) { ", still above" } else { "" };
+            format!("{} {} ({} tokens{note})", item.id, first_line(&replica.label(item.id), 80), brief(item.tokens))
+        }
+        Source::Spill(path) => format!("{}:{}", path.display(), hit.line),
+    };
+    let advice = "recall(id=N) gives a whole item; read(path, offset) gives more of a file.";
+    present(hits.into_iter().map(|hit| (place(&hit), hit)).collect(), room, advice)
+}
+
+fn search_earlier(mut query: Query, sessions: &[Listed], room: Tokens) -> ToolResult {
+    let mut hits = Vec::new();
+    for session in sessions.iter().take(EARLIER_SESSIONS) {
+        let day = jiff::Timestamp::try_from(session.modified).unwrap_or_default().strftime("%F");
+        let place = format!("{day} \"{}\" in {}", first_line(&session.title, 60), session.store.journal.display());
+        hits.extend(query.search(&session.store).into_iter().take(3).map(|hit| (place.clone(), hit)));
+    }
+    present(hits, room, "Search again with words from a match to see more around it.")
+}
+
+fn present(mut hits: Vec<(String, Hit)>, room: Tokens, advice: &str) -> ToolResult {
+    hits.sort_by(|a, b| b.1.score.total_cmp(&a.1.score));
+    let Some(best) = hits.first().map(|(_, hit)| hit.score) else {
+        return ToolResult::ok("Nothing matches. Try other or fewer words.").with_outcome("no match");
+    };
+    let (mut text, mut shown) = (String::new(), 0);
+    for (place, hit) in hits.iter().take(MOST_HITS).filter(|(_, hit)| hit.score >= best / 4.0) {
+        let entry = format!("{place}\n{}\n\n", hit.snippet);
+        if shown > 0 && estimate(&text) + estimate(&entry) > room / 2 {
+            break;
+        }
+        (text, shown) = (text + &entry, shown + 1);
+    }
+    if hits.len() > shown {
+        let _ = write!(text, "Weaker matches left out: {}. ", hits.len() - shown);
+    }
+    ToolResult::ok(text + advice).with_outcome(plural(shown, "hit"))
+}

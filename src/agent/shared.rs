@@ -1,0 +1,65 @@
+//! What the main agent, its subagents and the screen have in common.
+
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::Semaphore;
+
+use super::roles::Roles;
+use crate::checkpoint::Checkpoints;
+use crate::config::Config;
+use crate::extend::{self, Extensions};
+use crate::session::Sessions;
+use crate::tools::{self, Workspace};
+
+pub struct Shared {
+    pub config: Config,
+    pub workspace: Arc<Workspace>,
+    pub extensions: Arc<Extensions>,
+    pub sessions: Sessions,
+    /// A person is at the keys, to review summaries and to edit files.
+    pub(super) attended: bool,
+    pub(super) checkpoints: Checkpoints,
+    pub(super) subagent_slots: Semaphore,
+    roles: OnceLock<Roles>,
+}
+
+impl Shared {
+    pub fn new(config: Config, attended: bool) -> Arc<Self> {
+        let (paths, settings) = (&config.paths, &config.settings);
+        let workspace = Workspace::new(tools::Setup {
+            cwd: paths.cwd.clone(),
+            project: paths.project.clone(),
+            config_dir: paths.config.clone(),
+            data_dir: paths.data.clone(),
+            secrets: config.catalogue.secrets(),
+            secret_variables: config.catalogue.secret_variables(),
+            mode: settings.mode,
+            settings: settings.shell.clone(),
+        });
+        let extensions = Extensions::new(extend::Setup {
+            cwd: paths.cwd.clone(),
+            project: paths.project.clone(),
+            config_dir: paths.config.clone(),
+            home: paths.home.clone(),
+            servers: settings.mcp.clone(),
+            project_mcp: config.project_files.trusted_servers().map(str::to_owned),
+            hooks: settings.hooks.clone(),
+            secret_variables: config.catalogue.secret_variables(),
+            workspace: workspace.clone(),
+        });
+        Arc::new(Self {
+            workspace,
+            extensions,
+            sessions: Sessions::new(&paths.data),
+            attended,
+            checkpoints: Checkpoints::new(&paths.project, &paths.data),
+            subagent_slots: Semaphore::new(settings.subagents.parallel.min(Semaphore::MAX_PERMITS)),
+            roles: OnceLock::new(),
+            config,
+        })
+    }
+
+    pub(super) fn roles(&self) -> &Roles {
+        self.roles.get_or_init(|| Roles::load(&self.config.paths))
+    }
+}

@@ -1,0 +1,135 @@
+//! `transom mcp`: edits the user's `mcp.json`, which leaves `config.toml` and its comments alone.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Map, Value, json};
+
+use crate::extend::{Server, USER_SERVERS_FILE, parse_servers};
+use crate::text_file;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Add a server for all your projects
+    #[command(after_help = "Examples:\n  \
+        transom mcp add files -- npx -y @modelcontextprotocol/server-filesystem .\n  \
+        transom mcp add tracker https://example.com/mcp --header 'Authorization: Bearer ${TRACKER_TOKEN}'")]
+    Add(Add),
+    /// List the servers that are set up, and where
+    List,
+    /// Remove a server that `add` added
+    Remove { name: String },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Add {
+    name: String,
+    /// A URL, or after `--` a command and its arguments
+    #[arg(required = true, value_name = "URL|COMMAND")]
+    target: Vec<String>,
+    /// A variable for the command
+    #[arg(short, long, value_name = "NAME=VALUE")]
+    env: Vec<String>,
+    /// A header for the URL
+    #[arg(short = 'H', long, value_name = "NAME: VALUE")]
+    header: Vec<String>,
+}
+
+/// `configured` holds the `[mcp.NAME]` tables of the settings.
+pub fn run(command: Command, config_dir: &Path, project: &Path, configured: &BTreeMap<String, Server>) -> Result<()> {
+    let file = config_dir.join(USER_SERVERS_FILE);
+    let mut out = std::io::stdout().lock();
+    match command {
+        Command::Add(add) => {
+            let (name, entry) = (&add.name, add.entry()?);
+            ensure!(!configured.contains_key(name), "config.toml already has a server named `{name}`");
+            edit(&file, |servers| {
+                ensure!(!servers.contains_key(name), "there is already a server named `{name}`; remove it first");
+                servers.insert(name.clone(), entry);
+                Ok(())
+            })?;
+            writeln!(out, "Added `{name}` to {}.", file.display())?;
+        }
+        Command::Remove { name } => {
+            edit(&file, |servers| match servers.shift_remove(&name) {
+                Some(_) => Ok(()),
+                None if configured.contains_key(&name) => {
+                    bail!("`{name}` is in config.toml; delete [mcp.{name}] there")
+                }
+                None => bail!("{} has no server named `{name}`", file.display()),
+            })?;
+            writeln!(out, "Removed `{name}` from {}.", file.display())?;
+        }
+        Command::List => {
+            let (own, shared) = (read(&file)?, read(&project.join(".mcp.json"))?);
+            let mut all = BTreeMap::new();
+            for (source, servers) in [(USER_SERVERS_FILE, &own), ("config.toml", configured), (".mcp.json", &shared)] {
+                all.extend(servers.iter().map(|(name, server)| (name, (source, server))));
+            }
+            if all.is_empty() {
+                eprintln!("There are no MCP servers. `transom mcp add --help` shows how to add one.");
+            }
+            let width = all.keys().map(|name| name.chars().count()).max().unwrap_or(0);
+            for (name, (source, server)) in all {
+                let off = if server.is_enabled() { "" } else { "  (disabled)" };
+                writeln!(out, "{}", printable(&format!("{name:width$}  {source:11}  {}{off}", server.target())))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Add {
+    fn entry(&self) -> Result<Value> {
+        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_".contains(letter);
+        ensure!(!self.name.is_empty() && self.name.chars().all(is_plain), "a name takes letters, digits, `-` and `_`");
+        let (first, rest) = self.target.split_first().context("give a URL or a command")?;
+        if reqwest::Url::parse(first).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+            ensure!(rest.is_empty() && self.env.is_empty(), "a URL takes no arguments and no --env");
+            Ok(json!({"type": "http", "url": first, "headers": pairs(&self.header, ':', "--header")?}))
+        } else {
+            ensure!(self.header.is_empty(), "--header needs a URL that starts with http:// or https://");
+            Ok(json!({"command": first, "args": rest, "env": pairs(&self.env, '=', "--env")?}))
+        }
+    }
+}
+
+fn pairs(given: &[String], separator: char, flag: &str) -> Result<Map<String, Value>> {
+    let pair = |text: &String| {
+        let (name, value) = text.split_once(separator).with_context(|| format!("{flag} takes NAME{separator}VALUE"))?;
+        Ok((name.trim().to_owned(), value.trim().into()))
+    };
+    given.iter().map(pair).collect()
+}
+
+fn read(file: &Path) -> Result<BTreeMap<String, Server>> {
+    let (servers, problems) = parse_servers(&text_file::read(file)?.unwrap_or_default(), &file.to_string_lossy());
+    problems.iter().for_each(|problem| eprintln!("{}", printable(problem)));
+    Ok(servers)
+}
+
+/// A project's file is anyone's text, and mustn't drive the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// Keeps whatever else the file holds. It is saved for the user's eyes only, since it may hold tokens.
+fn edit(file: &Path, change: impl FnOnce(&mut Map<String, Value>) -> Result<()>) -> Result<()> {
+    let text = text_file::read(file)?.filter(|text| !text.trim().is_empty());
+    let invalid = || format!("{} isn't valid", file.display());
+    let mut top: Map<String, Value> = serde_json::from_str(text.as_deref().unwrap_or("{}")).with_context(invalid)?;
+    change(top.entry("mcpServers").or_insert(json!({})).as_object_mut().with_context(invalid)?)?;
+
+    let file = file.canonicalize().unwrap_or_else(|_| file.to_owned());
+    let save = || -> Result<()> {
+        let folder = file.parent().context("it has no folder")?;
+        std::fs::create_dir_all(folder)?;
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        writeln!(draft, "{:#}", Value::Object(top))?;
+        draft.persist(&file)?;
+        Ok(())
+    };
+    save().with_context(|| format!("can't write {}", file.display()))
+}

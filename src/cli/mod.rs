@@ -1,0 +1,120 @@
+//! The command line: parses arguments, starts the right client, and turns its end into an exit status.
+
+mod events;
+mod exec;
+mod mcp;
+mod sessions;
+
+use std::io::{self, IsTerminal, Read, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::config::{Config, Flags, Settings};
+use crate::tui::text::clean;
+
+const LARGEST_INPUT: u64 = 8 << 20;
+
+#[derive(Parser)]
+#[command(version, about, args_conflicts_with_subcommands = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// A first message
+    prompt: Option<String>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one turn without the screen, and print the answer
+    Exec(exec::Arguments),
+    /// List or delete sessions
+    Sessions(sessions::Arguments),
+    /// Add, list or remove MCP servers
+    #[command(subcommand)]
+    Mcp(mcp::Command),
+    /// Review this project's settings, servers and hooks, and allow them
+    Trust,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man,
+    /// Print the JSON schema of config.toml
+    Schema,
+}
+
+pub fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(status) => status,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            tell(&format!("transom: {error:#}"));
+            ExitCode::from(if error.is::<crate::session::Error>() { 1 } else { 2 })
+        }
+    }
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// A line on stderr, which may be closed.
+fn tell(text: &str) {
+    let _ = io::stderr().write_all(format!("{}\n", clean(text)).as_bytes());
+}
+
+fn run(arguments: Arguments) -> Result<ExitCode> {
+    let mut out = Vec::new();
+    match arguments.command {
+        None => anyhow::bail!("use `transom exec`"),
+        Some(Command::Exec(arguments)) => return exec::run(arguments),
+        Some(Command::Sessions(arguments)) => sessions::run(arguments)?,
+        Some(Command::Mcp(command)) => {
+            let Config { paths, settings, .. } = Config::load(&Flags::default())?;
+            mcp::run(command, &paths.config, &paths.project, &settings.mcp)?;
+        }
+        Some(Command::Trust) => trust()?,
+        Some(Command::Completions { shell }) => {
+            clap_complete::generate(shell, &mut Arguments::command(), "transom", &mut out)
+        }
+        Some(Command::Man) => clap_mangen::Man::new(Arguments::command()).render(&mut out)?,
+        Some(Command::Schema) => writeln!(out, "{:#}", schemars::schema_for!(Settings).as_value())?,
+    }
+    io::stdout().write_all(&out)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The prompt, followed by whatever is piped in.
+fn with_piped_input(prompt: Option<String>) -> Result<Option<String>> {
+    let mut piped = Vec::new();
+    if prompt.as_deref() == Some("-") || !io::stdin().is_terminal() {
+        io::stdin().take(LARGEST_INPUT + 1).read_to_end(&mut piped).context("can't read the piped input")?;
+        ensure!(piped.len() as u64 <= LARGEST_INPUT, "the piped input is over 8 MiB; save it to a file and name that");
+    }
+    let piped = String::from_utf8_lossy(&piped);
+    let parts =
+        [prompt.as_deref().filter(|prompt| *prompt != "-"), Some(piped.trim_start_matches('\u{feff}').trim_end())];
+    let parts: Vec<&str> = parts.into_iter().flatten().filter(|part| !part.trim().is_empty()).collect();
+    Ok((!parts.is_empty()).then(|| parts.join("\n\n")))
+}
+
+fn confirm(question: &str) -> Result<bool> {
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+fn trust() -> Result<()> {
+    let config = Config::load(&Flags::default())?;
+    if !config.project_files.need_trust() {
+        tell("This project has nothing new to trust.");
+        return Ok(());
+    }
+    tell(&config.project_files.listing());
+    ensure!(confirm("These can run commands on your machine. Trust them?")?, "nothing was trusted");
+    config.project_files.accept(&config.paths)
+}
