@@ -8,6 +8,7 @@ pub mod cli;
 pub mod config;
 pub mod context;
 pub mod extend;
+pub mod inspect;
 pub mod provider;
 pub mod sandbox;
 pub mod session;

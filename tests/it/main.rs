@@ -2,6 +2,7 @@
 
 pub mod support;
 
+mod inspect;
 mod providers;
 mod wires;
 mod wires_dialects;

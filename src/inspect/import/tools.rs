@@ -1,0 +1,84 @@
+//! Works out what another agent's calls did: the files they read and changed, their plans, their exit codes.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::context::{Call, Effect, ToolResult};
+
+/// Fills in the result's effects and outcome.
+pub fn interpret(call: &Call, result: &mut ToolResult, cwd: &Path) {
+    if let Some(code) = exit_code(&result.text).filter(|code| *code != 0) {
+        (result.failed, result.outcome) = (true, format!("exit {code}"));
+    }
+    if result.failed {
+        return;
+    }
+    let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+    let text = |keys: &[&str]| keys.iter().find_map(|key| arguments[key].as_str());
+    let locate = |path: &str| {
+        let whole: PathBuf = cwd.join(text(&["workdir"]).unwrap_or_default()).join(path).components().collect();
+        whole.strip_prefix(cwd).map(Path::to_owned).unwrap_or(whole)
+    };
+    let changed = |path: &str| Effect::Changed { path: locate(path), diff: String::new() };
+    let shown = memchr::memchr_iter(b'\n', result.text.as_bytes()).count() as u64;
+    let read = |(path, first, last): (String, u64, u64)| Effect::Read {
+        path: locate(&path),
+        first,
+        last: last.min(first.saturating_add(shown)),
+    };
+    let (path, command) = (text(&["file_path", "notebook_path"]), text(&["command", "cmd"]));
+    result.effects = match (call.name.as_str(), path, command) {
+        ("Read", Some(path), _) => vec![read((path.into(), arguments["offset"].as_u64().unwrap_or(1), u64::MAX))],
+        ("Edit" | "MultiEdit" | "Write" | "NotebookEdit", Some(path), _) => vec![changed(path)],
+        ("TodoWrite" | "update_plan", ..) => {
+            let steps = arguments.get("todos").or(arguments.get("plan")).cloned().unwrap_or_default();
+            serde_json::from_value(steps).map(Effect::Plan).into_iter().collect()
+        }
+        ("apply_patch", ..) => patched(text(&["input"]).unwrap_or(&call.arguments)).map(changed).collect(),
+        (_, _, Some(command)) if command.starts_with("apply_patch") => patched(command).map(changed).collect(),
+        (_, _, Some(command)) => {
+            command.split([';', '\n']).flat_map(|c| c.split("&&")).flat_map(printed).map(read).collect()
+        }
+        _ => Vec::new(),
+    };
+}
+
+fn patched(patch: &str) -> impl Iterator<Item = &str> {
+    patch.lines().filter_map(|line| Some(line.strip_prefix("*** ")?.split_once(" File: ")?.1.trim()))
+}
+
+/// Both agents put the code on a line of its own, in a short header.
+fn exit_code(text: &str) -> Option<i64> {
+    let header = text.lines().take(4).take_while(|line| *line != "Output:");
+    let mut codes = header.enumerate().filter_map(|(at, line)| match line.strip_prefix("Process exited with code ") {
+        None if at == 0 => line.strip_prefix("Exit code").map(|rest| rest.trim_start_matches(':')),
+        code => code,
+    });
+    codes.next()?.trim().parse().ok()
+}
+
+/// The files that a pipeline does nothing but print, each with its first and last line.
+fn printed(pipeline: &str) -> Vec<(String, u64, u64)> {
+    let (mut files, mut lines) = (Vec::new(), (1, u64::MAX));
+    for stage in pipeline.split('|') {
+        let words = shlex::split(stage).unwrap_or_default();
+        let words: Vec<&str> = words.iter().map(String::as_str).filter(|word| !word.starts_with("2>")).collect();
+        let (range, operands) = match words.as_slice() {
+            ["cat" | "nl", rest @ ..] => (Some(lines), rest),
+            ["sed", "-n", script, rest @ ..] => {
+                let ends = script.strip_suffix('p').and_then(|range| range.split_once(','));
+                (ends.and_then(|(first, last)| first.parse().ok().zip(last.parse().ok())), rest)
+            }
+            ["head", "-n", count, rest @ ..] | ["head", count, rest @ ..] => {
+                (count.trim_start_matches('-').parse().ok().map(|count| (1, count)), rest)
+            }
+            _ => (None, &[][..]),
+        };
+        let plain = operands.iter().all(|word| !word.contains(['<', '>', '*', '$']));
+        let Some(range) = range.filter(|_| plain) else { return Vec::new() };
+        files.extend(operands.iter().filter(|word| !word.starts_with('-')).map(|word| word.to_string()));
+        lines = range;
+    }
+    files.into_iter().map(|file| (file, lines.0, lines.1)).collect()
+}

@@ -1,0 +1,6 @@
+//! `transom inspect` and `transom resume FILE`, on small sessions in each agent's format.
+
+mod files;
+mod formats;
+mod fuzz;
+mod resume;
