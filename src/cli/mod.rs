@@ -2,6 +2,7 @@
 
 mod events;
 mod exec;
+mod inspect;
 mod mcp;
 mod sessions;
 
@@ -31,6 +32,8 @@ struct Arguments {
 enum Command {
     /// Run one turn without the screen, and print the answer
     Exec(exec::Arguments),
+    /// Show where a session's tokens went: transom's, Codex's or Claude Code's
+    Inspect(inspect::Arguments),
     /// List or delete sessions
     Sessions(sessions::Arguments),
     /// Add, list or remove MCP servers
@@ -71,6 +74,7 @@ fn run(arguments: Arguments) -> Result<ExitCode> {
     match arguments.command {
         None => anyhow::bail!("use `transom exec`"),
         Some(Command::Exec(arguments)) => return exec::run(arguments),
+        Some(Command::Inspect(arguments)) => inspect::run(arguments)?,
         Some(Command::Sessions(arguments)) => sessions::run(arguments)?,
         Some(Command::Mcp(command)) => {
             let Config { paths, settings, .. } = Config::load(&Flags::default())?;

@@ -103,6 +103,15 @@ impl Homes {
         found
     }
 
+    /// What to say when `list` gives nothing.
+    pub fn none_found(&self) -> String {
+        format!(
+            "No sessions yet: none of transom's, and none in {} or {}.",
+            self.codex.display(),
+            self.claude.display()
+        )
+    }
+
     /// The file that `name` stands for: a path, the start of any agent's session id, or `last` for the latest in `cwd`.
     pub fn find(&self, name: &Path, cwd: &Path) -> Result<PathBuf> {
         if name.is_file() || name.components().count() != 1 || name.extension().is_some() {
@@ -116,7 +125,12 @@ impl Homes {
         }
         let ours = self.transom.list(None).into_iter().map(|listed| listed.store.journal);
         let all = ours.chain(self.foreign().into_iter().map(|(_, path)| path));
-        let mut found = all.filter(|path| id_of(path).starts_with(&wanted));
+        let mut found: Vec<PathBuf> = all.filter(|path| id_of(path).starts_with(&wanted)).collect();
+        // Codex's ids start with the time, so a subagent's begins like its parent's.
+        if found.len() > 1 {
+            found.retain(|path| Meta::read(path).is_none_or(|meta| meta.parent.is_none()));
+        }
+        let mut found = found.into_iter();
         match (found.next(), found.next()) {
             (Some(path), None) => Ok(path),
             (None, _) if name.exists() => Ok(name.to_owned()),

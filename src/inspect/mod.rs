@@ -20,12 +20,13 @@ use serde::Serialize;
 
 pub use find::{Found, Homes};
 pub use report::{Figures, Report};
-pub use resume::import;
+pub use resume::{import, resumable};
 pub use text::{Row, Voice, comparison, listing};
 pub use thread::{Cursor, Thread};
 pub use waste::Cause;
 
 use crate::context::{History, Prices, Spending, Tokens};
+use crate::provider::Catalogue;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -76,6 +77,10 @@ pub struct Skipped {
 
 /// A model's window and prices, by its id.
 pub type Models<'a> = &'a dyn Fn(&str) -> Option<(Tokens, Option<Prices>)>;
+
+pub fn models(catalogue: &Catalogue) -> impl Fn(&str) -> Option<(Tokens, Option<Prices>)> {
+    |id| catalogue.model(id).map(|model| (model.window, model.prices))
+}
 
 /// Is shown the main thread so far, and the share of the file that has been read.
 pub type Progress<'a> = &'a mut dyn FnMut(&History, f64);

@@ -8,11 +8,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Format, Inspected, Thread, import::format_of, load};
+use super::{Format, Homes, Inspected, Thread, import::format_of, load};
 use crate::context::{
     Body, Change, Edit, Fold, History, Item, ItemId, ModelInUse, Policy, Record, Remark, Reply, Tone, estimate, plural,
 };
-use crate::session::{Session, Sessions, Store};
+use crate::session::{self, Session, Sessions, Store};
 
 /// The tools that do the same job as transom's and take the same arguments, under their other names.
 const KNOWN_TOOLS: [(&str, &str); 8] = [
@@ -25,6 +25,17 @@ const KNOWN_TOOLS: [(&str, &str); 8] = [
     ("Grep", "grep"),
     ("Glob", "glob"),
 ];
+
+/// The journal to resume for `name`: `last` or an id of transom's, or else any agent's file or id.
+pub fn resumable(name: &str, sessions: &Sessions, cwd: &Path) -> Result<Store> {
+    match sessions.find(name, cwd) {
+        Err(unknown @ session::Error::Unknown(_)) => {
+            let path = Homes::new(sessions.clone()).find(Path::new(name), cwd).map_err(|_| unknown)?;
+            import(&path, sessions, cwd)
+        }
+        ours => Ok(ours?),
+    }
+}
 
 /// The journal to resume for the session in `path`: a new one, unless it is transom's already.
 pub fn import(path: &Path, sessions: &Sessions, cwd: &Path) -> Result<Store> {
