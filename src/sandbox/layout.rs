@@ -4,6 +4,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Component, Path, PathBuf};
@@ -96,7 +97,7 @@ pub struct Layout {
     /// The git folder of a worktree or submodule lies outside the project.
     git: PathBuf,
     temporary: PathBuf,
-    /// A temporary folder for this project alone.
+    /// A temporary folder for this process alone, made when a command first needs it.
     private: PathBuf,
     extra: Vec<PathBuf>,
 }
@@ -106,7 +107,7 @@ impl Layout {
     pub fn new(project: PathBuf, config: PathBuf, data: PathBuf, extra: Vec<PathBuf>) -> Self {
         let home = std::env::home_dir().map(|home| resolve(&project, &home));
         let shared = resolve(&project, &std::env::temp_dir());
-        let private = shared.join(format!("transom-{}-{:08x}", nix::unistd::geteuid(), hash(&project) as u32));
+        let private = shared.join(format!("transom-{:012x}", RandomState::new().hash_one(&project) >> 16));
         // Where people keep their work in the temporary folder, it isn't scratch space.
         let holds_work = [&project, &config, &data].into_iter().chain(&home).any(|path| path.starts_with(&shared));
         Self {
@@ -121,6 +122,15 @@ impl Layout {
             home,
             extra,
         }
+    }
+
+    /// What sandboxed commands have as `$TMPDIR`.
+    pub fn temporary(&self) -> &Path {
+        &self.temporary
+    }
+
+    pub(super) fn remove_private_folder(&self) {
+        drop(fs::remove_dir_all(&self.private));
     }
 
     pub fn is_keys(&self, path: &Path) -> bool {

@@ -144,5 +144,12 @@ impl Sandbox {
         let helpers: Vec<_> = lock(&self.0.started).drain(..).filter_map(|helper| helper.upgrade()).collect();
         helpers.iter().for_each(|helper| helper.close());
         helpers.iter().for_each(|helper| helper.wait_until_cleared());
+        self.0.layout.remove_private_folder();
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.layout.remove_private_folder();
     }
 }

@@ -227,3 +227,52 @@ pub fn may_write(call: &Call) -> bool {
         _ => true,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn call(name: &str, arguments: Value) -> Call {
+        Call { name: name.into(), arguments: arguments.to_string(), ..Call::default() }
+    }
+
+    #[test]
+    fn definitions_are_small_and_plain() {
+        for patch in [false, true] {
+            let text = serde_json::to_string(&specs(patch)).unwrap();
+            let tokens = crate::tokenizer::count_exactly(&text);
+            assert!(tokens <= 1_000, "{tokens} tokens");
+            assert!(!["null", "$ref", "anyOf", "timeout_ms"].iter().any(|noise| text.contains(noise)), "{text}");
+        }
+        let mode = &specs(false)[1].parameters["properties"]["mode"];
+        assert_eq!(*mode, json!({"type": "string", "enum": ["files", "lines", "count"]}));
+    }
+
+    #[test]
+    fn other_agents_spellings_are_accepted() {
+        let bash = call("Bash", json!({"cmd": ["bash", "-c", "echo a b"], "timeout": "5000", "description": "x"}));
+        let Ok(Request::Shell(shell)) = Request::parse(&bash) else { panic!() };
+        assert_eq!((shell.command.as_str(), shell.timeout_ms), ("bash -c 'echo a b'", Some(5000)));
+        let Ok(Request::Read(read)) =
+            Request::parse(&call("Read", json!({"file_path": "a", "offset": 2.0, "limit": null})))
+        else {
+            panic!()
+        };
+        assert_eq!((read.path.as_str(), read.offset, read.limit), ("a", Some(2), None));
+    }
+
+    #[test]
+    fn bad_arguments_get_the_expected_shape() {
+        let broken = Call { arguments: "{\"path\": \"a".into(), ..call("read", Value::Null) };
+        let error = Request::parse(&broken).err().unwrap();
+        assert!(error.ends_with(r#"{"path": string, "offset"?: integer, "limit"?: integer}"#), "{error}");
+    }
+
+    #[test]
+    fn only_sure_readers_skip_the_checkpoint() {
+        assert!(!may_write(&call("grep", json!({}))));
+        assert!(!may_write(&call("shell", json!({"command": "git log"}))));
+        assert!(may_write(&call("shell", json!({"command": "make"}))));
+        assert!(may_write(&call("edit", json!({}))));
+    }
+}

@@ -138,3 +138,72 @@ pub fn rules(line: &str, verb: &str) -> Vec<String> {
     };
     parts.iter().map(rule).collect::<Option<_>>().unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_reading_is_recognised() {
+        for line in [
+            "ls -la src",
+            "git status && git diff --stat | head -20",
+            "rg -n 'fn main' src/*.rs 2>/dev/null",
+            "cd src; cat \"a b.txt\" 2>&1 # look",
+            "sed -n 10,20p a.rs",
+            "find . -name '*.rs' | sort | uniq -c",
+            "git --no-pager log --oneline -5",
+            "grep -r x \\\n  src",
+        ] {
+            assert!(only_reads(line), "{line}");
+        }
+    }
+
+    #[test]
+    fn anything_that_could_write_is_not() {
+        for line in [
+            "git status; rm -rf x",
+            "git status\nrm -rf x",
+            "ls & rm x",
+            "cat a > b",
+            "cat a 2>b",
+            "cat a >&b",
+            "echo $(touch x)",
+            "echo \"`touch x`\"",
+            "cat <(touch x)",
+            "PAGER=x git log",
+            "git -c core.pager=x log",
+            "git diff --output=x",
+            "git branch new",
+            "find . -delete",
+            "find . -de\\lete",
+            "find . -de\\\nlete",
+            "find . -{delete,print}",
+            "sort -ro x y",
+            "sort --out=x y",
+            "uniq a b",
+            "sed -i s/a/b/ x",
+            "sed -n '1w x' y",
+            "rg --pre=x y",
+            "./ls",
+            "ls 'unclosed",
+            "ls() { rm x; }; ls",
+        ] {
+            assert!(!only_reads(line), "{line}");
+        }
+    }
+
+    #[test]
+    fn rules_cover_each_part_and_no_more() {
+        assert_eq!(rules("cargo test --lib 2>&1 | tail", "run"), ["run cargo test *"]);
+        assert_eq!(rules("npm run lint && rm -r 'a b'", "run"), ["run npm run lint *", "run rm -r 'a b'"]);
+        assert_eq!(rules("cd ../other && make", "run"), ["run cd ../other", "run make"]);
+        assert_ne!(rules("cargo test '*'", "run"), rules("cargo 'test *'", "run"));
+        assert!(rules("cargo test $(rm x)", "run").is_empty());
+    }
+
+    #[test]
+    fn words_are_found_in_complex_lines() {
+        assert!(words("x=$(cat '.env') && wc < keys > \"$out\"").iter().any(|word| word == ".env"));
+    }
+}

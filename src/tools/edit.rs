@@ -106,8 +106,8 @@ fn respell(old: &[u8], new: &str, mut newline: &'static str) -> Outcome<Vec<u8>>
     Ok(bytes)
 }
 
-/// Where `text` is in `body`, whichever endings its lines have there. Places may overlap.
-fn find(body: &[u8], text: &str) -> Vec<Range<usize>> {
+/// Where `text` is in `body`, whichever endings its lines have there.
+fn find(body: &[u8], text: &str, may_overlap: bool) -> Vec<Range<usize>> {
     let returns: Vec<usize> = memmem::find_iter(body, b"\r\n").collect();
     let (mut plain, mut from) = (Vec::with_capacity(body.len()), 0);
     for &at in &returns {
@@ -122,7 +122,7 @@ fn find(body: &[u8], text: &str) -> Vec<Range<usize>> {
     while let Some(at) = finder.find(&plain[from..]).map(|at| from + at) {
         places.push(original(at)..original(at + text.len()));
         // One overlap is enough to show that the text is ambiguous.
-        from = at + if places.len() == 1 { 1 } else { text.len() };
+        from = at + if may_overlap && places.len() == 1 { 1 } else { text.len() };
     }
     places
 }
@@ -139,7 +139,7 @@ pub fn replace(file: &[u8], old: &str, new: &str, all: bool) -> Outcome<Vec<u8>>
     } else if old == new {
         return Err("old_string and new_string are the same. To convert line endings, use the shell.".into());
     }
-    let places = find(body, &old);
+    let places = find(body, &old, !all);
     if places.is_empty() {
         return Err(format!("old_string was not found. {}", nearest(body, &old)));
     } else if places.len() > 1 && !all {
@@ -153,12 +153,10 @@ pub fn replace(file: &[u8], old: &str, new: &str, all: bool) -> Outcome<Vec<u8>>
     }
     let (mut edited, mut from) = (bom.to_vec(), 0);
     for place in places {
-        if place.start >= from {
-            edited.extend(&body[from..place.start]);
-            let newline = if new.contains('\n') { ending(body, place.start) } else { "\n" };
-            edited.extend(respell(&body[place.clone()], &new, newline)?);
-            from = place.end;
-        }
+        edited.extend(&body[from..place.start]);
+        let newline = if new.contains('\n') { ending(body, place.start) } else { "\n" };
+        edited.extend(respell(&body[place.clone()], &new, newline)?);
+        from = place.end;
     }
     edited.extend(&body[from..]);
     Ok(edited)

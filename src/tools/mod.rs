@@ -18,6 +18,8 @@ mod rules;
 mod search;
 mod seen;
 mod shell;
+#[cfg(test)]
+mod tests;
 mod toolbox;
 mod workspace;
 
@@ -26,6 +28,7 @@ pub use call::{Answer, Asker, Bounds, CallContext, Detail, Question};
 pub use change::{save, unified_diff};
 pub use jobs::Job;
 pub use output::bound;
+pub use read::image_type;
 pub use seen::FileChange;
 pub use toolbox::Toolbox;
 pub use workspace::{Mode, Settings, Setup, Workspace};

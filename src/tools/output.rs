@@ -19,7 +19,7 @@ const BYTES_PER_TOKEN: usize = 16;
 pub struct Output {
     path: PathBuf,
     limit: Tokens,
-    /// The first and the latest bytes, at least `keep` of each.
+    /// The first and the latest bytes, up to `keep` of each.
     start: Vec<u8>,
     end: Vec<u8>,
     keep: usize,
@@ -54,13 +54,9 @@ impl Output {
         }
         self.write(chunk);
         self.start.extend(&chunk[..chunk.len().min(self.keep - self.start.len())]);
-        if self.end.len() + chunk.len() > 2 * self.keep {
-            self.end.drain(..self.end.len().saturating_sub(self.keep.saturating_sub(chunk.len())));
-        }
-        self.end.extend(&chunk[chunk.len().saturating_sub(self.keep)..]);
-        if chunk.len() > self.keep {
-            self.end.drain(..self.end.len() - self.keep);
-        }
+        let latest = &chunk[chunk.len().saturating_sub(self.keep)..];
+        self.end.drain(..(self.end.len() + latest.len()).saturating_sub(self.keep));
+        self.end.extend(latest);
         self.bytes += chunk.len() as u64;
         self.line_ends += memchr::memchr_iter(b'\n', chunk).count() as u64;
     }

@@ -180,7 +180,7 @@ fn seek(have: &[impl AsRef<str>], wanted: &[&str], from: usize, at_end: bool) ->
     })
 }
 
-fn update(file: &[u8], chunks: &[Chunk]) -> Outcome<Vec<u8>> {
+pub fn update(file: &[u8], chunks: &[Chunk]) -> Outcome<Vec<u8>> {
     let (bom, body) = edit::split_bom(file);
     // A last line with no ending gets one for the moment, so that lines can follow it.
     let unended = !body.is_empty() && !body.ends_with(b"\n");

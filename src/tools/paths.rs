@@ -28,13 +28,21 @@ impl std::fmt::Display for Place {
 
 impl Workspace {
     pub(super) fn place(&self, path: &str) -> Place {
-        self.place_at(resolve(&self.cwd, Path::new(path)))
+        self.place_at(self.resolve(path.as_ref()))
+    }
+
+    /// The shell's description speaks of `$TMPDIR`, so models use the name here too.
+    fn resolve(&self, path: &Path) -> PathBuf {
+        match path.strip_prefix("$TMPDIR") {
+            Ok(inside) => resolve(self.sandbox.layout().temporary(), inside),
+            Err(_) => resolve(&self.cwd, path),
+        }
     }
 
     /// As [`Self::place`], but a link at the end stays a link: deleting it must spare its target.
     pub(super) fn entry(&self, path: &str) -> Place {
         match (Path::new(path).parent(), Path::new(path).file_name()) {
-            (Some(parent), Some(name)) => self.place_at(resolve(&self.cwd, parent).join(name)),
+            (Some(parent), Some(name)) => self.place_at(self.resolve(parent).join(name)),
             _ => self.place(path),
         }
     }

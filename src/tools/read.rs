@@ -115,7 +115,8 @@ fn skip_lines(reader: &mut impl BufRead, wanted: u64, context: &CallContext) -> 
     Ok(skipped)
 }
 
-fn image_type(start: &[u8]) -> Option<&'static str> {
+/// The media type of an image that providers take, from its first bytes.
+pub fn image_type(start: &[u8]) -> Option<&'static str> {
     match start {
         [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
         [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),

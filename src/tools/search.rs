@@ -158,7 +158,7 @@ struct Found {
     bytes: usize,
     /// Lines were dropped, from this file on.
     cut_at: Option<String>,
-    /// Files that match but aren't shown, or that couldn't be searched.
+    /// Files that weren't searched, and why.
     skipped: Vec<String>,
 }
 
@@ -209,17 +209,16 @@ pub fn grep(workspace: &Workspace, root: &Place, args: &Grep, context: &CallCont
             if !named && filter.as_ref().is_some_and(|filter| !filter.accepts(path, &root.real, workspace)) {
                 return;
             }
+            let shown = || workspace.shown(path).display().to_string();
             if named {
+                // A stray zero byte in a log or a spill mustn't end the search.
                 searcher.set_binary_detection(BinaryDetection::none());
+            } else if layout.is_secret(path) || layout.is_keys(path) {
+                return lock(found).skipped.push(format!("{} (may hold secrets)", shown()));
             }
             let mut collector = Collector { matcher: &matcher, context, hits: Hits::default(), room };
-            let shown = || workspace.shown(path).display().to_string();
             match searcher.search_path(&matcher, path, &mut collector) {
                 Err(error) => lock(found).skipped.push(format!("{} ({error})", shown())),
-                // Whether a secret matches is itself a secret, so these are named either way.
-                Ok(()) if !named && (layout.is_secret(path) || layout.is_keys(path)) => {
-                    lock(found).skipped.push(format!("{} (may hold secrets)", shown()));
-                }
                 Ok(()) if collector.hits.count > 0 => lock(found).add(shown(), collector.hits),
                 Ok(()) => {}
             }

@@ -2,8 +2,13 @@
 
 pub mod support;
 
+mod checkpoint;
 mod inspect;
 mod providers;
+mod sandbox;
+mod tools_bench;
+mod tools_files;
+mod tools_shell;
 mod wires;
 mod wires_dialects;
 mod wires_outside;

@@ -1,0 +1,133 @@
+//! Checkpoints and rewinds, in repositories and in plain folders.
+
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+use transom::checkpoint::{Checkpoints, Rewind};
+
+use crate::tools_bench::{NEW_REPOSITORY, sh};
+
+type Span = (String, Option<String>);
+
+struct Project {
+    path: PathBuf,
+    checkpoints: Checkpoints,
+    _folder: TempDir,
+}
+
+impl Project {
+    fn new(script: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("project");
+        sh(folder.path(), &format!("mkdir project; cd project; {script}"));
+        Self { checkpoints: Checkpoints::new(&path, &folder.path().join("data")), path, _folder: folder }
+    }
+
+    fn sh(&self, script: &str) -> String {
+        sh(&self.path, script)
+    }
+
+    fn turn(&self, script: &str) -> Span {
+        let before = self.checkpoints.take().unwrap();
+        self.sh(script);
+        (before, Some(self.checkpoints.take().unwrap()))
+    }
+
+    fn rewind(&self, spans: &[Span]) -> (Rewind, Span) {
+        let rewind = self.checkpoints.plan_rewind(spans).unwrap();
+        let (before, after) = self.checkpoints.apply(&rewind).unwrap();
+        (rewind, (before, Some(after)))
+    }
+
+    /// Every file's name, mode and bytes.
+    fn state(&self) -> String {
+        self.sh(r#"find . -name .git -prune -o -print | sort | while read -r f; do
+            echo "$f $(ls -ld "$f" | cut -c1-10) $(readlink "$f")"; [ ! -f "$f" ] || od -c "$f"; done"#)
+    }
+}
+
+#[test]
+fn a_rewind_restores_every_byte_and_can_be_undone() {
+    let files = r"mkdir dir; printf 'a\r\nb\r\n' > crlf; printf '\0\1' > bin; echo x > dir/x; echo s > 'é *.sh'
+        chmod +x *.sh; echo p > private; chmod 600 private; ln -s crlf link; echo '* text=auto' > .gitattributes";
+    for setup in [files.to_owned(), format!("{files}; {NEW_REPOSITORY}; git add -A; git commit -qm one")] {
+        let project = Project::new(&setup);
+        let original = project.state();
+        let first = project.turn("echo c > crlf; rm bin; chmod -x *.sh; echo q > private; mkdir -p n/e; echo > n/e/w");
+        let second = project.turn("rm -r dir link; echo file > dir; ln -s dir link; echo d >> crlf");
+        let changed = project.state();
+        assert!(project.checkpoints.diff(&first.0, None).unwrap().contains("+++ b/n/e/w"));
+
+        let (rewind, undo) = project.rewind(&[first, second]);
+        assert!(rewind.conflicts.is_empty() && rewind.diff.contains("-d\n"));
+        assert_eq!(project.state(), original);
+        project.rewind(&[undo]);
+        assert_eq!(project.state(), changed);
+    }
+}
+
+#[test]
+fn the_users_own_edits_survive() {
+    let project = Project::new("seq 20 > merged; seq 20 > clash; echo old > deleted");
+    let edit = |file: &str, from: u32, to: &str| format!("sed 's/^{from}$/{to}/' {file} > t; mv t {file};");
+    let first = project.turn(&(edit("merged", 2, "agent") + &edit("clash", 2, "agent") + "echo a > made; rm deleted"));
+    project.sh(&(edit("merged", 10, "user") + &edit("clash", 3, "user") + "echo u >> made; echo u > own"));
+    project.sh("mkdir deleted; echo u > deleted/inside");
+    let second = project.turn(&(edit("merged", 19, "agent") + &edit("clash", 19, "agent")));
+    let clash = project.sh("cat clash");
+
+    let (rewind, _) = project.rewind(&[first, second]);
+    assert_eq!(rewind.conflicts, ["clash", "deleted", "made"].map(Path::new));
+    assert_eq!(project.sh("cat merged"), project.sh("seq 9; echo user; seq 11 20"));
+    assert_eq!(project.sh("cat clash made own deleted/inside"), clash + "a\nu\nu\nu\n");
+}
+
+#[test]
+fn an_edit_after_the_preview_stops_the_rewind() {
+    let project = Project::new("echo 1 > a; echo 1 > b");
+    let (before, _) = project.turn("echo 2 > a; echo 2 > b");
+    let rewind = project.checkpoints.plan_rewind(&[(before, None)]).unwrap();
+    project.sh("echo 3 > b");
+    assert!(project.checkpoints.apply(&rewind).unwrap_err().to_string().contains("b has changed"));
+    assert_eq!(project.sh("cat a b"), "2\n3\n");
+}
+
+#[test]
+fn the_users_repository_is_untouched_and_not_needed() {
+    let history = "echo 1 > a; git add a; git commit -qm one; echo 2 > a; git stash -q; echo 3 > b; git add b";
+    let project = Project::new(&format!("{NEW_REPOSITORY}; {history}"));
+    let repository = || project.sh("find .git -type f | sort | xargs cksum");
+    let before = repository();
+    project.rewind(&[project.turn("echo 4 > a; rm b")]);
+    assert_eq!(repository(), before);
+    project.rewind(&[project.turn("rm -rf .git a b")]);
+    assert_eq!(project.sh("cat a b"), "1\n3\n");
+}
+
+#[test]
+fn inner_repositories_are_covered_and_ignored_files_are_left_alone() {
+    let inner = format!("mkdir inner; cd inner; {NEW_REPOSITORY}; echo 1 > a; git add a; git commit -qm one; cd ..");
+    let outer = format!("{NEW_REPOSITORY}; echo secret > .gitignore; echo s > secret; git add -A 2>/dev/null");
+    let project = Project::new(&format!("{inner}; {outer}"));
+    let original = project.state();
+    project.rewind(&[project.turn("echo 2 > inner/a; echo 2 > inner/b; : > .gitignore")]);
+    assert_eq!(project.state(), original);
+}
+
+#[test]
+fn a_data_folder_inside_the_project_is_left_out() {
+    let project = Project::new("echo 1 > a");
+    let checkpoints = Checkpoints::new(&project.path, &project.path.join("data"));
+    let first = checkpoints.take().unwrap();
+    project.sh("echo journal > data/session");
+    assert_eq!(checkpoints.take().unwrap(), first);
+}
+
+#[test]
+fn too_much_and_unknown_checkpoints_are_refused_clearly() {
+    let project = Project::new("for n in $(seq 60); do truncate -s 19000000 $n; done");
+    assert!(project.checkpoints.take().unwrap_err().to_string().contains("too much for a checkpoint"));
+    project.sh("rm *");
+    let error = project.checkpoints.diff("--output=x", None).unwrap_err();
+    assert!(error.to_string().contains("is not in"), "{error}");
+}
