@@ -62,6 +62,7 @@ struct Shared {
     current: Mutex<Vec<(Access, Arc<Helper>)>>,
     /// Also those that were replaced but still have jobs.
     started: Mutex<Vec<Weak<Helper>>>,
+    warmed: Mutex<Option<Access>>,
     shortfall: Mutex<Option<String>>,
 }
 
@@ -72,8 +73,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Sandbox {
     /// `program` must call [`run_if_helper`]. Nothing starts yet.
     pub fn new(layout: Layout, program: PathBuf) -> Self {
-        let (withheld, current, started, shortfall) = Default::default();
-        Self(Arc::new(Shared { layout, program, withheld, current, started, shortfall }))
+        let (withheld, current, started, warmed, shortfall) = Default::default();
+        Self(Arc::new(Shared { layout, program, withheld, current, started, warmed, shortfall }))
     }
 
     pub fn layout(&self) -> &Layout {
@@ -89,9 +90,12 @@ impl Sandbox {
         lock(&self.0.withheld).iter().cloned().collect()
     }
 
+    /// Costs nothing when repeated.
     pub fn warm(&self, access: Access) {
-        let sandbox = self.clone();
-        std::thread::spawn(move || drop(sandbox.helper(access)));
+        if lock(&self.0.warmed).replace(access) != Some(access) {
+            let sandbox = self.clone();
+            std::thread::spawn(move || drop(sandbox.helper(access)));
+        }
     }
 
     /// What is unprotected here, once a sandbox has been tried.

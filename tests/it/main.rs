@@ -7,6 +7,7 @@ mod inspect;
 mod providers;
 mod sandbox;
 mod tools_bench;
+mod tools_exec;
 mod tools_files;
 mod tools_shell;
 mod wires;

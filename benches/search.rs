@@ -1,0 +1,112 @@
+//! Times searches and checkpoints on a repository of 100,000 files, and the cost of one command.
+//!
+//! `cargo bench --bench search`
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, OnceLock};
+
+use divan::Bencher;
+use serde_json::{Value, json};
+use transom::checkpoint::Checkpoints;
+use transom::context::Call;
+use transom::tools::{Answer, Bounds, CallContext, Mode, Settings, Setup, Toolbox, Workspace};
+
+const FILES: usize = 100_000;
+
+static ROOT: OnceLock<PathBuf> = OnceLock::new();
+
+fn main() {
+    transom::sandbox::run_if_helper();
+    let root = tempfile::tempdir().unwrap();
+    ROOT.get_or_init(|| root.path().into());
+    divan::main();
+}
+
+fn scratch(name: &str) -> PathBuf {
+    let folder = ROOT.wait().join(name);
+    fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+fn repository() -> &'static Path {
+    static PROJECT: OnceLock<PathBuf> = OnceLock::new();
+    PROJECT.get_or_init(|| {
+        for n in 0..FILES {
+            let source: String =
+                (0..30).map(|line| format!("pub fn item_{n}_{line}() -> u32 {{ {line} }}\n")).collect();
+            fs::write(scratch(&format!("large/{}/{}", n / 1000, n / 25)).join(format!("file_{n}.rs")), source).unwrap();
+        }
+        let script = "git init -q && git -c core.bigFileThreshold=1 add -A && git write-tree && sleep 1 && git add -u";
+        assert!(
+            Command::new("sh").args(["-c", script]).current_dir(scratch("large")).output().unwrap().status.success()
+        );
+        scratch("large")
+    })
+}
+
+fn time_call(bencher: Bencher, project: &Path, mode: Mode, name: &str, arguments: Value) {
+    let data = scratch("data");
+    let workspace = Workspace::new(Setup {
+        cwd: project.into(),
+        project: project.into(),
+        config_dir: data.clone(),
+        data_dir: data.clone(),
+        secrets: vec!["a-key-that-is-looked-for".into()],
+        secret_variables: Vec::new(),
+        mode,
+        settings: Settings::default(),
+    });
+    let context = CallContext {
+        bounds: Bounds::default(),
+        spill_path: data.join("spill"),
+        cancel: Default::default(),
+        progress: Arc::new(drop),
+        ask: Arc::new(|_| Box::pin(async { Answer::Nobody })),
+        images: false,
+    };
+    let call = Call { name: name.into(), arguments: arguments.to_string(), ..Call::default() };
+    let (tools, runtime) =
+        (Toolbox::new(workspace, false), tokio::runtime::Builder::new_current_thread().build().unwrap());
+    let run = || assert!(!runtime.block_on(tools.run(&call, context.clone())).failed);
+    run();
+    bencher.bench_local(run);
+}
+
+#[divan::bench(sample_count = 5, args = ["item_4242_7", "pub fn"])]
+fn grep(bencher: Bencher, pattern: &str) {
+    time_call(bencher, repository(), Mode::Auto, "grep", json!({"pattern": pattern}));
+}
+
+#[divan::bench(sample_count = 5)]
+fn glob(bencher: Bencher) {
+    time_call(bencher, repository(), Mode::Auto, "glob", json!({"pattern": "file_4242?.rs"}));
+}
+
+#[divan::bench(sample_count = 3)]
+fn first_checkpoint(bencher: Bencher) {
+    let project = repository();
+    let fresh = || tempfile::tempdir_in(scratch("data")).unwrap();
+    bencher.with_inputs(fresh).bench_local_refs(|data| Checkpoints::new(project, data.path()).take().unwrap());
+}
+
+#[divan::bench(sample_count = 5)]
+fn checkpoint_after_an_edit(bencher: Bencher) {
+    let checkpoints = Checkpoints::new(repository(), &scratch("data"));
+    let last = checkpoints.take().unwrap();
+    let last = std::cell::RefCell::new(last);
+    let edit = || fs::write(repository().join("0/0/file_0.rs"), &*last.borrow()).unwrap();
+    bencher.with_inputs(edit).bench_local_values(|()| last.replace(checkpoints.take().unwrap()));
+}
+
+#[divan::bench(sample_count = 300, args = [Mode::Auto, Mode::Full])]
+fn small_command(bencher: Bencher, mode: Mode) {
+    fs::write(scratch("small").join("a"), "some words\n".repeat(280)).unwrap();
+    time_call(bencher, &scratch("small"), mode, "shell", json!({"command": "cat a"}));
+}
+
+#[divan::bench(sample_count = 5, args = ["seq 20000000", "seq 20000000 > file"])]
+fn flood(bencher: Bencher, command: &str) {
+    time_call(bencher, &scratch("small"), Mode::Auto, "shell", json!({"command": command}));
+}
