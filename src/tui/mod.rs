@@ -2,8 +2,11 @@
 
 pub mod composer;
 pub mod keymap;
+pub mod pager;
 pub mod picker;
 pub mod terminal;
+#[cfg(test)]
+mod testing;
 pub mod text;
 pub mod theme;
 

@@ -7,6 +7,7 @@ use ratatui::style::Style;
 use ratatui::text::Span;
 use ratatui::widgets::Widget;
 use tui_textarea::{AtomicRange, CursorMove, CursorRenderMode, Scrolling, TextArea, WrapMode};
+use unicode_segmentation::UnicodeSegmentation;
 
 use crate::tui::keymap::{Action, typed};
 use crate::tui::text::{clean, fit, put};
@@ -18,6 +19,8 @@ pub struct Editor {
     area: TextArea<'static>,
     placeholder: String,
     cursor: Option<Position>,
+    /// Whether the text was too tall for the last draw.
+    overflowed: bool,
 }
 
 impl Editor {
@@ -46,7 +49,7 @@ impl Editor {
         area.set_cursor_line_style(Style::new());
         area.set_max_histories(UNDO_STEPS);
         area.set_undo_coalescing(true);
-        Editor { area, placeholder: String::new(), cursor: None }
+        Editor { area, placeholder: String::new(), cursor: None, overflowed: false }
     }
 
     pub fn text(&self) -> String {
@@ -82,13 +85,18 @@ impl Editor {
     pub fn action(&mut self, action: Action) -> bool {
         use Action::*;
         let single_line = self.is_single_line();
+        // The text area steps by characters, and the user by what looks like one.
+        let (before, after) = self.around_cursor();
+        let characters = |grapheme: Option<&str>| 0..grapheme.map_or(1, |grapheme| grapheme.chars().count());
+        let (back, forward) =
+            (characters(before.graphemes(true).next_back()), characters(after.graphemes(true).next()));
         let area = &mut self.area;
         match action {
             Up | Down | PageUp | PageDown | Newline | OpenLine if single_line => return false,
             Up => area.move_cursor(CursorMove::Up),
             Down => area.move_cursor(CursorMove::Down),
-            Left => area.move_cursor(CursorMove::Back),
-            Right => area.move_cursor(CursorMove::Forward),
+            Left => back.for_each(|_| area.move_cursor(CursorMove::Back)),
+            Right => forward.for_each(|_| area.move_cursor(CursorMove::Forward)),
             WordLeft => area.move_cursor(CursorMove::WordBack),
             WordRight => area.move_cursor(CursorMove::WordForward),
             LineStart | InsertAtStart => area.move_cursor(CursorMove::Head),
@@ -98,8 +106,8 @@ impl Editor {
             PageUp => area.scroll(Scrolling::PageUp),
             PageDown => area.scroll(Scrolling::PageDown),
             Newline => area.insert_newline(),
-            DeleteBack => _ = area.delete_char(),
-            DeleteForward => _ = area.delete_next_char(),
+            DeleteBack => back.for_each(|_| _ = area.delete_char()),
+            DeleteForward => forward.for_each(|_| _ = area.delete_next_char()),
             DeleteWordBack => _ = area.delete_word(),
             DeleteWordForward | ChangeWord => _ = area.delete_next_word(),
             DeleteToLineStart => _ = area.delete_line_by_head(),
@@ -156,6 +164,12 @@ impl Editor {
             return;
         }
         self.area.set_style(theme.text);
+        let overflows = self.height(area.width) > area.height;
+        if std::mem::replace(&mut self.overflowed, overflows) && !overflows {
+            // The text area doesn't scroll back by itself, and would drag the cursor along unless it knew its new size.
+            self.area.render(area, &mut Buffer::empty(area));
+            self.area.scroll((-i16::MAX, 0));
+        }
         self.area.render(area, buf);
         self.cursor = self.area.rendered_cursor_position();
         if self.is_empty() {

@@ -312,3 +312,6 @@ fn split_lines(mention: &str) -> (&str, &str) {
     let path = mention.trim_end_matches(|c: char| c.is_ascii_digit() || c == '-').strip_suffix(':');
     mention.split_at(path.unwrap_or(mention).len())
 }
+
+#[cfg(test)]
+mod tests;

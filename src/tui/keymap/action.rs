@@ -111,7 +111,6 @@ actions! {
     Quote "quote" "quote" "Quote in the composer",
     Follow "follow" "follow" "Follow the end as it grows",
     NextSeen "next-seen" "seen" "Go to the next part that the model saw",
-    ToggleWrap "toggle-wrap" "wrap" "Wrap or cut long lines",
 
     // Inspecting a session
     PreviousStep "previous-step" "back" "Go to the previous step",

@@ -235,3 +235,6 @@ fn parse(table: usize, keys: &str, name: &str) -> Result<Binding, String> {
 fn spell(keys: &[Key]) -> String {
     keys.iter().map(Key::to_string).collect::<Vec<_>>().join(" ")
 }
+
+#[cfg(test)]
+mod tests;

@@ -166,3 +166,6 @@ impl<T> Picker<T> {
         if handled { Outcome::Handled } else { Outcome::Ignored }
     }
 }
+
+#[cfg(test)]
+mod tests;

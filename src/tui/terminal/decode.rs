@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseButton, MouseEvent, MouseEventKind};
 
-use crate::tui::keymap::typed;
-
 const PASTE_START: &[u8] = b"\x1b[200~";
 const PASTE_END: &[u8] = b"\x1b[201~";
 /// This many characters at once are a paste even on one line.
 const LONG_BURST: usize = 1000;
+const NEWLINES: [char; 2] = ['\r', '\n'];
 
 #[derive(Default)]
 pub(super) struct Decoder {
@@ -21,6 +20,8 @@ pub(super) struct Decoder {
     /// How much of `pending` is known not to hold the end of a paste.
     searched: usize,
     events: Vec<Event>,
+    /// The text that has come since the last of `events`: keys, or else a paste.
+    burst: String,
 }
 
 impl Decoder {
@@ -29,6 +30,13 @@ impl Decoder {
         let mut at = 0;
         loop {
             let rest = &self.pending[at..];
+            if let Some((length, Some(character))) = next_character(rest)
+                && (!character.is_control() || matches!(character, '\t' | '\r' | '\n'))
+            {
+                self.burst.push(character);
+                at += length;
+                continue;
+            }
             let (length, event) = if let Some(body) = rest.strip_prefix(PASTE_START) {
                 let Some(end) = memchr::memmem::find(&body[self.searched..], PASTE_END) else {
                     self.searched = body.len().saturating_sub(PASTE_END.len());
@@ -41,68 +49,57 @@ impl Decoder {
                 decoded
             };
             at += length;
-            self.events.extend(event);
+            if let Some(event) = event {
+                self.end_burst();
+                self.events.push(event);
+            }
         }
         self.pending.drain(..at);
     }
 
     /// How long to wait for more bytes before calling [`Decoder::take`]. An ordinary key never waits.
     pub fn patience(&self) -> Option<Duration> {
-        let burst = self.events.iter().rev().map_while(character).take(LONG_BURST);
-        let (length, has_newline) = burst.fold((0, false), |(length, found), c| (length + 1, found || c == '\n'));
         if self.pending.starts_with(PASTE_START) {
             Some(Duration::from_secs(3))
         } else if !self.pending.is_empty() {
             Some(Duration::from_millis(100))
         } else {
-            (length > 2 && has_newline || length > LONG_BURST / 4).then_some(Duration::from_millis(8))
+            let length = self.burst.len();
+            (length > LONG_BURST / 4 || length > 2 && self.burst.contains(NEWLINES)).then_some(Duration::from_millis(8))
         }
     }
 
     /// The events so far. A sequence that was never finished is given up on.
     pub fn take(&mut self) -> Vec<Event> {
+        self.end_burst();
         let Decoder { pending, mut events, .. } = std::mem::take(self);
         match pending[..] {
             [0x1b, letter] if letter.is_ascii() => events.push(key(KeyCode::Char(letter.into()), KeyModifiers::ALT)),
             _ => events.extend(pending.strip_prefix(PASTE_START).map(paste)),
         }
-        let mut gathered = Vec::new();
-        for run in events.chunk_by(|a, b| character(a).is_some() && character(b).is_some()) {
-            let text: String = run.iter().filter_map(character).collect();
-            // A line and then Enter, all at once, is how scripts type.
-            let line = text.trim_end_matches('\n');
-            if line.trim_start_matches('\n').contains('\n') {
-                let raw = |event: &Event| if *event == ENTER { Some('\r') } else { character(event) };
-                gathered.push(paste(run.iter().filter_map(raw).collect::<String>().as_bytes()));
-            } else if line.len() >= LONG_BURST {
-                gathered.push(Event::Paste(line.into()));
-                gathered.extend_from_slice(&run[line.chars().count()..]);
-            } else {
-                gathered.extend_from_slice(run);
-            }
-        }
-        gathered
+        events
+    }
+
+    fn end_burst(&mut self) {
+        let burst = std::mem::take(&mut self.burst);
+        // A line and then Enter, all at once, is how scripts type.
+        let line = burst.trim_end_matches(NEWLINES);
+        let pasted = match line.trim_start_matches(NEWLINES).contains(NEWLINES) {
+            true => burst.as_str(),
+            false if line.len() >= LONG_BURST => line,
+            false => "",
+        };
+        self.events.extend((!pasted.is_empty()).then(|| paste(pasted.as_bytes())));
+        self.events.extend(burst[pasted.len()..].chars().map(|character| pressed(character, KeyModifiers::NONE)));
     }
 }
 
-const ENTER: Event = key(KeyCode::Enter, KeyModifiers::NONE);
-
-const fn key(code: KeyCode, modifiers: KeyModifiers) -> Event {
+fn key(code: KeyCode, modifiers: KeyModifiers) -> Event {
     Event::Key(KeyEvent::new(code, modifiers))
 }
 
 fn paste(bytes: &[u8]) -> Event {
     Event::Paste(String::from_utf8_lossy(bytes).replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// The character that an event would be in pasted text.
-fn character(event: &Event) -> Option<char> {
-    let Event::Key(key) = *event else { return None };
-    match (key.code, key.modifiers) {
-        (KeyCode::Enter, KeyModifiers::NONE) | (KeyCode::Char('j'), KeyModifiers::CONTROL) => Some('\n'),
-        (KeyCode::Tab, KeyModifiers::NONE) => Some('\t'),
-        _ => typed(key),
-    }
 }
 
 /// The length of the first sequence in `bytes` and its event if it has one, or `None` if it is not all there.
@@ -123,19 +120,26 @@ fn decode(bytes: &[u8]) -> Option<(usize, Option<Event>)> {
 }
 
 fn plain(bytes: &[u8], modifiers: KeyModifiers) -> Option<(usize, Option<Event>)> {
-    let length = (bytes[0].leading_ones() as usize).clamp(1, 4);
-    let character = match str::from_utf8(&bytes[..length.min(bytes.len())]) {
-        Ok(text) => text.chars().next()?,
-        Err(error) => return error.error_len().map(|length| (length, None)),
-    };
+    next_character(bytes).map(|(length, character)| (length, character.map(|character| pressed(character, modifiers))))
+}
+
+/// The length of the first character and, if it is valid, the character. `None` if it is not all there.
+fn next_character(bytes: &[u8]) -> Option<(usize, Option<char>)> {
+    let length = (bytes.first()?.leading_ones() as usize).clamp(1, 4);
+    match str::from_utf8(&bytes[..length.min(bytes.len())]) {
+        Ok(text) => Some((length, text.chars().next())),
+        Err(error) => error.error_len().map(|length| (length, None)),
+    }
+}
+
+fn pressed(character: char, modifiers: KeyModifiers) -> Event {
     let control = |letter: u8| key(KeyCode::Char(letter.into()), modifiers | KeyModifiers::CONTROL);
-    let event = match character {
+    match character {
         '\r' | '\t' | '\x7f' => key(named(character), modifiers),
         '\0' => control(b' '),
         '\x01'..='\x1f' => control((character as u8 + 0x40).to_ascii_lowercase()),
         _ => key(KeyCode::Char(character), modifiers),
-    };
-    Some((length, Some(event)))
+    }
 }
 
 fn named(character: char) -> KeyCode {

@@ -149,3 +149,6 @@ fn restore_on_panic() {
         if modes::is_ours() { modes::lock(&PANICS).push(panic.to_string()) } else { report(panic) }
     }));
 }
+
+#[cfg(test)]
+mod tests;

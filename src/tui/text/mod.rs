@@ -15,10 +15,12 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 
 pub use ansi::ansi;
+pub(crate) use diff::Diff;
 pub use diff::diff;
+pub(crate) use highlight::Code;
 pub use highlight::{generation, set_waker};
 pub use markdown::{CodeBlock, Markdown};
-pub(crate) use wrap::mark;
+pub(crate) use wrap::{breaks, mark, split};
 pub use wrap::{fit, width, wrap};
 
 const TAB_STOP: usize = 4;
@@ -73,3 +75,6 @@ fn padding_to_tab_stop(since_stop: &str) -> &'static str {
 fn after_colour_code(after_escape: &str) -> Option<&str> {
     after_escape.strip_prefix('[')?.trim_start_matches(|c: char| matches!(c, '0'..='9' | ';' | ':')).strip_prefix('m')
 }
+
+#[cfg(test)]
+mod tests;

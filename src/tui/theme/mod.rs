@@ -189,3 +189,6 @@ impl Theme {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -3,3 +3,4 @@
 pub mod dialogue;
 pub mod place;
 pub mod server;
+pub mod terminal;
