@@ -1,5 +1,6 @@
 //! The command line: parses arguments, starts the right client, and turns its end into an exit status.
 
+mod doctor;
 mod events;
 mod exec;
 mod inspect;
@@ -41,6 +42,8 @@ enum Command {
     Mcp(mcp::Command),
     /// Review this project's settings, servers and hooks, and allow them
     Trust,
+    /// Check the settings, key, model, sandbox and terminal
+    Doctor(Flags),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the manual page
@@ -80,6 +83,7 @@ fn run(arguments: Arguments) -> Result<ExitCode> {
             let Config { paths, settings, .. } = Config::load(&Flags::default())?;
             mcp::run(command, &paths.config, &paths.project, &settings.mcp)?;
         }
+        Some(Command::Doctor(flags)) => return doctor::run(&flags),
         Some(Command::Trust) => trust()?,
         Some(Command::Completions { shell }) => {
             clap_complete::generate(shell, &mut Arguments::command(), "transom", &mut out)

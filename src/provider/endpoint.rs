@@ -80,6 +80,15 @@ impl Endpoint {
         self.wire == Wire::Responses
     }
 
+    /// Where the key comes from, if there is one.
+    pub fn key_source(&self) -> Option<&str> {
+        match &self.key {
+            Key::None => None,
+            Key::Known { source, .. } => Some(source),
+            Key::Command(_) => Some("the provider's key_command"),
+        }
+    }
+
     pub(super) fn has(&self, quirk: Quirk) -> bool {
         self.entry.quirks.iter().flatten().any(|&known| known == quirk)
     }
@@ -121,7 +130,7 @@ fn address(url: &Url) -> Option<IpAddr> {
     url.host_str()?.trim_matches(['[', ']']).parse().ok()
 }
 
-pub(super) fn is_loopback(url: &Url) -> bool {
+pub fn is_loopback(url: &Url) -> bool {
     url.host_str() == Some("localhost") || address(url).is_some_and(|ip| ip.is_loopback() || ip.is_unspecified())
 }
 

@@ -5,7 +5,6 @@ use std::time::Duration;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use super::keys::Key;
 use super::{Endpoint, Error};
 use crate::context::Tokens;
 
@@ -158,10 +157,9 @@ impl Refusal {
             return Verdict::Stop(Error::ReasoningRejected);
         }
         if self.is_bad_key() {
-            return fail(match &endpoint.key {
-                Key::None => format!("{url} needs an API key: set TRANSOM_API_KEY ({said})."),
-                Key::Known { source, .. } => format!("{url} rejected the API key: check {source} ({said})."),
-                Key::Command(_) => format!("{url} rejected the API key: check the provider's key_command ({said})."),
+            return fail(match endpoint.key_source() {
+                None => format!("{url} needs an API key: set TRANSOM_API_KEY ({said})."),
+                Some(source) => format!("{url} rejected the API key: check {source} ({said})."),
             });
         }
         let transient = match self.status {

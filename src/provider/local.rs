@@ -23,6 +23,14 @@ pub struct Served {
     pub window: Option<Tokens>,
 }
 
+impl Served {
+    /// Ollama lists `name:latest` and Gemini `models/name`, and both answer to `name`.
+    pub fn is(&self, id: &str) -> bool {
+        let [own, id] = [&self.id, id].map(|id| id.trim_start_matches("models/").trim_end_matches(":latest"));
+        own.eq_ignore_ascii_case(id)
+    }
+}
+
 /// The models of a server that needs no key.
 pub async fn list_models(base_url: &str) -> Result<Vec<Served>, Error> {
     let url = parse_url(base_url).map_err(|error| Error::Failed(error.to_string()))?;
@@ -134,7 +142,5 @@ fn served(list: &Value, id: &str, windows: &[&str]) -> Vec<Served> {
 }
 
 fn window_of(models: &[Served], id: &str) -> Option<Tokens> {
-    let named =
-        |model: &&Served| model.id.trim_end_matches(":latest").eq_ignore_ascii_case(id.trim_end_matches(":latest"));
-    models.iter().find(named)?.window
+    models.iter().find(|model| model.is(id))?.window
 }

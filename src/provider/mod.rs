@@ -27,7 +27,7 @@ pub use catalogue::{Catalogue, Choice, ProviderInfo, SetupError};
 pub use client::Provider;
 pub use decode::decode;
 pub use encode::Prepared;
-pub use endpoint::{Endpoint, Model};
+pub use endpoint::{Endpoint, Model, is_loopback};
 pub use entry::{ModelEntry, ProviderEntry, Quirk};
 pub use local::{Served, find_local, list_models};
 

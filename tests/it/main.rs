@@ -3,6 +3,7 @@
 pub mod support;
 
 mod checkpoint;
+mod doctor;
 mod inspect;
 mod providers;
 mod sandbox;

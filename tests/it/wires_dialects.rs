@@ -50,6 +50,20 @@ fn llama_cpp_streams_decode_alike_on_every_wire_and_with_any_line_ending() {
 }
 
 #[test]
+fn ollama_streams_decode_alike_on_every_wire() {
+    for (wire, recorded) in [
+        (Wire::Responses, include_str!("../captures/ollama/responses.sse")),
+        (Wire::Messages, include_str!("../captures/ollama/messages.sse")),
+        (Wire::Chat, include_str!("../captures/ollama/chat.sse")),
+    ] {
+        let reply = decode(wire, recorded.as_bytes()).unwrap();
+        assert_eq!(outline(&reply), [r#"shell {"command":"./version.txt"}"#], "{wire}");
+        // On Messages, the first event holds only a guess at this.
+        assert_eq!(reply.usage.unwrap().input, 291, "{wire}");
+    }
+}
+
+#[test]
 fn chat_calls_stay_apart_however_they_are_numbered() {
     let (a, b, none) = (|| json!(r#"{"n":1}"#), || json!(r#"{"n":2}"#), || Value::Null);
     let (open, close_a, close_b) = (|| json!(r#"{"n":"#), || json!("1}"), || json!("2}"));

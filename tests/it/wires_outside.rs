@@ -72,7 +72,7 @@ fn a_real_server_completes_a_tool_call_on_every_wire() {
             let reply = dialogue.say("Run the command: cat version.txt").unwrap();
             matches!(reply.bodies.last(), Some(Body::Call(_))).then_some(dialogue)
         };
-        let mut dialogue = (0..10).find_map(calls).expect("the model never called the tool");
+        let mut dialogue = (0..40).find_map(calls).expect("the model never called the tool");
         let window = run(dialogue.provider.loaded_window()).expect("the server's window is unknown");
         let reply = dialogue.answer("4.2.7").unwrap();
         println!("{wire}: window {window}, {:?}, {:?}", outline(&reply), reply.usage.unwrap());
