@@ -32,8 +32,8 @@ const OTHER_NAMES: [(&str, &str); 9] = [
     ("delegate", "Task"),
 ];
 
-/// Models spell these arguments either way. A hook gets both, so that a spelling can't slip past it.
-const SPELLINGS: [(&str, &str); 2] = [("path", "file_path"), ("command", "cmd")];
+/// Models spell these arguments in several ways. A hook gets them all, so that a spelling can't slip past it.
+const SPELLINGS: [&[&str]; 2] = [&["path", "file_path", "file"], &["command", "cmd"]];
 
 /// Commands to run at set moments. Each gets JSON on stdin and blocks by exiting with status 2.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -132,10 +132,9 @@ fn plain_call(tool: &str, arguments: &mut Value) -> String {
         *arguments = inner;
         return name;
     }
-    for (ours, other) in SPELLINGS {
-        if let Some(value) = arguments.get(ours).or(arguments.get(other)).cloned() {
-            arguments[ours] = value.clone();
-            arguments[other] = value;
+    for names in SPELLINGS {
+        if let Some(value) = names.iter().find_map(|name| arguments.get(name)).cloned() {
+            names.iter().for_each(|name| arguments[name] = value.clone());
         }
     }
     tool.to_owned()

@@ -17,6 +17,7 @@ pub const SKILL_TOOL: &str = "skill";
 const INIT: &str = include_str!("../../assets/commands/init.md");
 /// The Agent Skills format's limit.
 const LONGEST_DESCRIPTION: usize = 1024;
+const LISTING_BYTES: usize = 16_000;
 /// How many folders deep skills and commands may be grouped.
 const DEEPEST: usize = 3;
 
@@ -26,9 +27,9 @@ const COMMAND_FOLDERS: [&str; 3] = [".transom/commands", ".claude/commands", ".c
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 struct FrontMatter {
-    #[serde(alias = "Name")]
+    #[serde(alias = "Name", alias = "NAME")]
     name: Option<String>,
-    #[serde(alias = "Description")]
+    #[serde(alias = "Description", alias = "DESCRIPTION")]
     description: Option<String>,
     disable_model_invocation: Option<bool>,
     user_invocable: Option<bool>,
@@ -111,9 +112,15 @@ impl Prompts {
         })
     }
 
+    /// A large collection gets shorter descriptions, since the list goes out with every request.
     pub fn listing(&self) -> Option<String> {
-        let lines: String =
-            self.for_model().map(|(name, skill)| format!("\n- {name}: {}", skill.description)).collect();
+        let list = |most: usize| -> String {
+            self.for_model()
+                .map(|(name, skill)| format!("\n- {name}: {}", one_line(&skill.description, most)))
+                .collect()
+        };
+        let fitting = [LONGEST_DESCRIPTION, 500, 250, 120].into_iter().map(list).find(|it| it.len() <= LISTING_BYTES);
+        let lines = fitting.unwrap_or_else(|| list(60));
         (!lines.is_empty()).then(|| format!("When a task fits one of these skills, load it with `skill` first.{lines}"))
     }
 
@@ -143,7 +150,12 @@ impl Prompts {
 
 impl Prompt {
     fn read(file: &Path, folder: Option<&Path>, host: &Host) -> Option<(Option<String>, Self)> {
+        // A link in a cloned repository must not send one of the user's other files to the model.
+        let escapes = |real: PathBuf| !real.starts_with(&host.project) && real.extension().is_none_or(|it| it != "md");
         let parsed = match text_file::read(file) {
+            _ if file.is_symlink() && file.starts_with(&host.project) && file.canonicalize().is_ok_and(escapes) => {
+                Err(format!("Skipped {}: it links to something outside the project", file.display()))
+            }
             Ok(text) => Self::parse(&host.workspace.redact(&text?), folder)
                 .map_err(|why| format!("Skipped {}: {why}", file.display())),
             Err(error) => Err(format!("Skipped a file: {error}")),

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::model::{
     CallToolRequestParams, CallToolResult, ClientCapabilities, ClientConfig, Implementation, JsonObject,
     ProtocolVersion, Tool,
@@ -11,16 +10,15 @@ use rmcp::model::{
 use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, NotificationContext, RunningService, serve_client_with_lifecycle,
 };
-use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::{ClientHandler, Peer, RoleClient, ServiceError};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::catalogue::Catalogue;
-use super::server::{Server, substitute};
-use crate::extend::child::{self, Group, Tail};
+use super::launch::{Launch, cause};
+use super::server::Server;
+use crate::extend::child::{Group, Tail};
 use crate::extend::{Host, one_line};
 
 /// How long a server gets to hear that the session is over.
@@ -222,59 +220,18 @@ impl Connection {
         tools_changed: &Arc<Notify>,
     ) -> Result<Result<Service, ClientInitializeError>, String> {
         let client = Client { tools_changed: Arc::clone(tools_changed) };
+        let launch = Launch { server: &self.server, host: &self.host };
         match (&self.server.command, &self.server.url) {
             (Some(program), None) => {
-                let mut group = self.spawn(program)?;
+                let mut group = launch.spawn(program)?;
                 let pipes = group.leader.stdout.take().zip(group.leader.stdin.take());
                 let stderr = Tail::of(group.leader.stderr.take());
                 *process = Some((group, stderr));
                 Ok(serve_client_with_lifecycle(client, pipes.expect("`command` pipes every stream"), lifecycle).await)
             }
-            (None, Some(url)) => {
-                let transport = StreamableHttpClientTransport::from_config(self.http(url)?);
-                Ok(serve_client_with_lifecycle(client, transport, lifecycle).await)
-            }
+            (None, Some(url)) => Ok(serve_client_with_lifecycle(client, launch.http(url).await?, lifecycle).await),
             _ => Err("it needs either a `command` or a `url`".into()),
         }
-    }
-
-    fn spawn(&self, program: &str) -> Result<Group, String> {
-        let mut command = child::command(&self.fill(program)?, &self.host);
-        let folder = self.host.project.join(self.fill(self.server.cwd.as_deref().unwrap_or("."))?);
-        if !folder.is_dir() {
-            return Err(format!("there is no folder {}", folder.display()));
-        }
-        command.current_dir(folder);
-        for argument in &self.server.args {
-            command.arg(self.fill(argument)?);
-        }
-        for (name, value) in &self.server.env {
-            command.env(name, self.fill(value)?);
-        }
-        Group::spawn(&mut command).map_err(|error| format!("can't run `{program}`: {error}"))
-    }
-
-    fn http(&self, url: &str) -> Result<StreamableHttpClientTransportConfig, String> {
-        let mut config = StreamableHttpClientTransportConfig::with_uri(self.fill(url)?);
-        let bearer =
-            self.server.bearer_token_env_var.iter().map(|name| ("authorization", format!("Bearer ${{{name}}}")));
-        for (name, value) in
-            self.server.headers.iter().map(|(name, value)| (name.as_str(), value.clone())).chain(bearer)
-        {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(self.fill(&value)?.trim()).ok());
-            config.custom_headers.extend([header.ok_or_else(|| format!("its header `{name}` isn't valid"))?]);
-        }
-        Ok(config)
-    }
-
-    fn fill(&self, text: &str) -> Result<String, String> {
-        substitute(text, |name| match name {
-            "TRANSOM_PROJECT_DIR" | "CLAUDE_PROJECT_DIR" => Ok(Some(self.host.project.to_string_lossy().into())),
-            _ if self.host.secret_variables.iter().any(|secret| secret == name) => {
-                Err(format!("{name} holds a provider's key, which servers never get; use a variable of its own"))
-            }
-            _ => Ok(std::env::var(name).ok()),
-        })
     }
 
     async fn list_tools(&self, peer: &Peer<RoleClient>) -> Result<(), String> {
@@ -303,10 +260,4 @@ impl Run {
         let said = stderr.text().await;
         one_line(&said[said.floor_char_boundary(said.len().saturating_sub(400))..], 400)
     }
-}
-
-/// The innermost error, which says what happened. The outer ones name types and URLs, which may hold a token.
-fn cause(error: &(dyn std::error::Error + 'static)) -> String {
-    let innermost = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    one_line(&innermost.to_string(), 300)
 }

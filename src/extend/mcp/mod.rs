@@ -6,6 +6,8 @@
 
 mod catalogue;
 mod connection;
+mod launch;
+mod present;
 mod server;
 
 use std::cmp::Reverse;
@@ -13,17 +15,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Host, Setup};
-use crate::context::{Call, Image, Tokens, ToolResult, ToolSpec, head};
+use crate::context::{Call, Tokens, ToolResult, ToolSpec, head};
 use crate::text_file;
 use crate::tools::{CallContext, Workspace};
 use catalogue::{Catalogue, Entry, PREFIX, prefix};
 use connection::{Connection, Phase};
+use present::present;
 
 pub use server::{Server, USER_SERVERS_FILE, parse_servers};
 
@@ -40,8 +42,6 @@ const DEFINITIONS_FOUND: usize = 5;
 const LINES_FOUND: usize = 30;
 /// How long a search waits for servers that it doesn't name.
 const PATIENCE: Duration = Duration::from_secs(3);
-/// Providers refuse larger images, and would go on refusing every later request.
-const LARGEST_IMAGE_BYTES: usize = 5_000_000;
 
 pub fn handles(tool: &str) -> bool {
     tool == FIND || tool == CALL || tool.starts_with(PREFIX)
@@ -262,35 +262,4 @@ fn gateway() -> Vec<ToolSpec> {
         ),
         spec(CALL, "Call an MCP tool by its full name, once mcp_find has shown its arguments.", call, "tool"),
     ]
-}
-
-/// A server's result in the form that the model gets.
-fn present(answer: CallToolResult, takes_images: bool) -> ToolResult {
-    let mut result = ToolResult { failed: answer.is_error == Some(true), ..ToolResult::default() };
-    let has_text = answer.content.iter().any(|block| matches!(block, ContentBlock::Text(_)));
-    let mut parts = Vec::new();
-    for block in answer.content {
-        parts.push(match block {
-            ContentBlock::Text(text) => text.text,
-            ContentBlock::Image(image)
-                if takes_images
-                    && matches!(&*image.mime_type, "image/png" | "image/jpeg" | "image/gif" | "image/webp")
-                    && image.data.len() <= LARGEST_IMAGE_BYTES =>
-            {
-                result.images.push(Image { media_type: image.mime_type, base64: image.data });
-                "[An image]".into()
-            }
-            ContentBlock::Image(image) => format!("[An image that can't be shown: {}]", image.mime_type),
-            ContentBlock::ResourceLink(link) => format!("[{}]({})", link.name, link.uri),
-            ContentBlock::Resource(embedded) => match embedded.resource {
-                ResourceContents::TextResourceContents { uri, text, .. } => format!("{uri}:\n{text}"),
-                _ => "[A binary resource that can't be shown]".into(),
-            },
-            _ => "[Audio or other content that can't be shown]".into(),
-        });
-    }
-    // Servers repeat structured content as text, for clients that don't read it.
-    parts.extend(answer.structured_content.filter(|_| !has_text).map(|content| content.to_string()));
-    result.text = if parts.is_empty() { "The tool returned nothing.".into() } else { parts.join("\n") };
-    result
 }

@@ -99,21 +99,3 @@ pub fn parse_servers(text: &str, file: &str) -> (BTreeMap<String, Server>, Vec<S
     }
     (servers, problems)
 }
-
-/// Replaces `${NAME}` and `${NAME:-default}`.
-pub(super) fn substitute(
-    mut text: &str,
-    lookup: impl Fn(&str) -> Result<Option<String>, String>,
-) -> Result<String, String> {
-    let mut done = String::new();
-    while let Some((before, rest)) = text.split_once("${")
-        && let Some((inside, after)) = rest.split_once('}')
-    {
-        let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
-        let value = lookup(name)?.filter(|value| !value.is_empty() || default.is_none());
-        done.push_str(before);
-        done.push_str(value.as_deref().or(default).ok_or_else(|| format!("the variable {name} isn't set"))?);
-        text = after;
-    }
-    Ok(done + text)
-}
