@@ -4,6 +4,10 @@ pub mod support;
 
 mod checkpoint;
 mod doctor;
+mod extend;
+mod extend_exec;
+mod extend_mcp;
+mod extend_server;
 mod inspect;
 mod providers;
 mod sandbox;
