@@ -33,6 +33,7 @@ impl Agent {
             },
             Command::Shell { command, share } => self.run_for_user(command, share),
             Command::Use(choice) => self.choose_model(choice),
+            Command::ListModels => self.list_models(),
             Command::Diff { whole_session } => self.show_diff(whole_session),
             Command::PreviewRewind(_) | Command::Rewind { .. } | Command::UndoRewind | Command::Open(_)
                 if self.turn.is_some() || !self.subagents.is_empty() =>

@@ -34,6 +34,8 @@ pub enum Command {
         share: bool,
     },
     Use(Choice),
+    /// Asks the server which models it has.
+    ListModels,
     /// Asks for a diff of the files changed in the latest turn, or in the whole session.
     Diff {
         whole_session: bool,
@@ -86,6 +88,7 @@ pub enum Event {
     Refused(String),
     /// The model is changing to this one.
     Using(Box<crate::provider::Endpoint>),
+    Models(Vec<String>),
     /// A file that the model read has changed on disk.
     Stale(PathBuf),
     Diff {

@@ -88,6 +88,18 @@ impl Agent {
         }
     }
 
+    /// The catalogue has the models of a provider that it has prices for; any other server is asked.
+    pub(super) fn list_models(&self) {
+        let provider = self.provider.clone();
+        let served = async move {
+            let unlisted = provider.endpoint().model.prices.is_none();
+            if unlisted { provider.models().await.unwrap_or_default() } else { Vec::new() }
+        };
+        self.later(served, |agent, served| {
+            agent.emit(Event::Models(served.into_iter().map(|model| model.id).collect()))
+        });
+    }
+
     pub(super) fn adopt_model(&mut self) {
         if let Some(provider) = self.next_provider.take() {
             self.provider = provider;

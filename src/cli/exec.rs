@@ -46,7 +46,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let shared = Shared::new(config, false);
     let cwd = &shared.config.paths.cwd;
     let session = match &arguments.resume {
-        Some(name) => Session::resume(shared.sessions.find(name, cwd)?)?,
+        Some(name) => Session::resume(crate::inspect::resumable(name, &shared.sessions, cwd)?)?,
         None => Session::new(shared.sessions.fresh(cwd), cwd),
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

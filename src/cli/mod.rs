@@ -14,7 +14,9 @@ use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::{Config, Flags, Settings};
+use crate::session::Sessions;
 use crate::tui::text::clean;
+use crate::tui::{self, Exit, Launch, Opening};
 
 const LARGEST_INPUT: u64 = 8 << 20;
 
@@ -31,6 +33,16 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Continue a session: one of ours, or a file of Codex or Claude Code. Without either, a picker
+    Resume {
+        #[arg(value_name = "ID|FILE")]
+        session: Option<String>,
+        /// The latest session in this folder
+        #[arg(long, conflicts_with = "session")]
+        last: bool,
+        #[command(flatten)]
+        flags: Flags,
+    },
     /// Run one turn without the screen, and print the answer
     Exec(exec::Arguments),
     /// Show where a session's tokens went: transom's, Codex's or Claude Code's
@@ -75,7 +87,23 @@ fn tell(text: &str) {
 fn run(arguments: Arguments) -> Result<ExitCode> {
     let mut out = Vec::new();
     match arguments.command {
-        None => anyhow::bail!("use `transom exec`"),
+        None => {
+            return workbench(
+                Config::load(&arguments.flags)?,
+                arguments.flags,
+                with_piped_input(arguments.prompt)?,
+                Opening::New,
+            );
+        }
+        Some(Command::Resume { session, last, flags }) => {
+            let config = Config::load(&flags)?;
+            let (sessions, cwd) = (Sessions::new(&config.paths.data), &config.paths.cwd);
+            let opening = match session.as_deref().or(last.then_some("last")) {
+                Some(name) => Opening::Resume(crate::inspect::resumable(name, &sessions, cwd)?),
+                None => Opening::Pick,
+            };
+            return workbench(config, flags, None, opening);
+        }
         Some(Command::Exec(arguments)) => return exec::run(arguments),
         Some(Command::Inspect(arguments)) => inspect::run(arguments)?,
         Some(Command::Sessions(arguments)) => sessions::run(arguments)?,
@@ -93,6 +121,18 @@ fn run(arguments: Arguments) -> Result<ExitCode> {
     }
     io::stdout().write_all(&out)?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn workbench(config: Config, flags: Flags, prompt: Option<String>, opening: Opening) -> Result<ExitCode> {
+    Ok(match tui::run(Launch { config, flags, prompt, opening })? {
+        Exit::Left(id) => {
+            tell(&format!("To continue this session: transom resume {id}"));
+            ExitCode::SUCCESS
+        }
+        Exit::Signal(signal) => ExitCode::from(128 + signal as u8),
+        Exit::Crashed => ExitCode::FAILURE,
+        Exit::Quit | Exit::Setup | Exit::Demo => ExitCode::SUCCESS,
+    })
 }
 
 /// The prompt, followed by whatever is piped in.

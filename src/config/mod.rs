@@ -29,6 +29,8 @@ pub struct Config {
     pub paths: Paths,
     pub catalogue: Catalogue,
     pub project_files: ProjectFiles,
+    /// No flag, variable or profile has a say in the model, so a choice can be saved in the user's file.
+    pub model_is_from_file: bool,
     /// Things to tell the user that don't stop the session.
     pub warnings: Vec<String>,
 }
@@ -60,11 +62,14 @@ impl Config {
             let profile = profile.ok_or_else(missing)?;
             merge(&mut table, profile);
         }
+        let chooses = |key: &&str| overrides.contains_key(*key);
+        let model_is_from_file = !table.contains_key("profile")
+            && !["model", "provider", "base_url", "effort", "profile"].iter().any(chooses);
         merge(&mut table, overrides);
         let settings = settings_of(table)?;
         settings.check()?;
         let catalogue = Catalogue::new(&settings.providers, &settings.models, &paths.config.join("keys.toml"))?;
-        Ok(Self { settings, paths, catalogue, project_files, warnings })
+        Ok(Self { settings, paths, catalogue, project_files, model_is_from_file, warnings })
     }
 
     pub fn choice(&self) -> Choice {

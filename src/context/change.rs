@@ -27,7 +27,8 @@ impl History {
             self.window.changed = Some(kind);
         }
         if change.by != By::Upkeep && !matches!(kind, ChangeKind::Pin | ChangeKind::Unpin) {
-            self.log.push(Happening::Changed(Changed { kind, by: change.by, fold, before, after }));
+            let folds = fold.map_or(0, |first| self.next_id().0 - first.0);
+            self.log.push(Happening::Changed(Changed { kind, by: change.by, fold, folds, before, after }));
         }
     }
 

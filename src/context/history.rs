@@ -107,6 +107,8 @@ pub struct Changed {
     pub by: By,
     /// The summary or the first stub that it made.
     pub fold: Option<ItemId>,
+    /// How many it made, with ids in a row.
+    pub folds: u32,
     pub before: Tokens,
     pub after: Tokens,
 }

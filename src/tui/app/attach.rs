@@ -1,0 +1,71 @@
+//! What a message brings with it: the lines that `@path:10-20` names, and images.
+
+use std::path::Path;
+
+use base64::Engine;
+
+use crate::config::Paths;
+use crate::context::{Image, UserMessage};
+use crate::text_file;
+
+/// The least that the vendors accept, once it is encoded.
+const LARGEST_IMAGE: u64 = 3_750_000;
+
+fn media_type(path: &Path) -> Option<&'static str> {
+    match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+        "png" => Some("image/png"),
+        "jpg" | "jpeg" => Some("image/jpeg"),
+        "gif" => Some("image/gif"),
+        "webp" => Some("image/webp"),
+        _ => None,
+    }
+}
+
+pub(super) fn image(path: &Path) -> Result<Image, String> {
+    let name = path.display();
+    let media_type = media_type(path).ok_or_else(|| format!("{name} isn't a PNG, JPEG, GIF or WebP file."))?;
+    match path.metadata() {
+        Ok(found) if found.is_file() && found.len() <= LARGEST_IMAGE => {}
+        Ok(_) => return Err(format!("{name} isn't a file of at most 3.75 MB.")),
+        Err(error) => return Err(format!("Can't read {name}: {error}.")),
+    }
+    let bytes = std::fs::read(path).map_err(|error| format!("Can't read {name}: {error}."))?;
+    Ok(Image { media_type: media_type.into(), base64: base64::engine::general_purpose::STANDARD.encode(bytes) })
+}
+
+/// What follows each `@` that starts a word: the path, and the range after it.
+fn mentions(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let starts =
+        text.match_indices('@').filter(|(at, _)| text[..*at].chars().next_back().is_none_or(char::is_whitespace));
+    starts.map(|(at, _)| {
+        let word = |text: &'_ str| {
+            text.split(char::is_whitespace).next().unwrap_or_default().trim_end_matches([',', '.', '?', ')']).len()
+        };
+        let rest = &text[at + 1..];
+        match rest.strip_prefix('"').and_then(|quoted| quoted.split_once('"')) {
+            Some((path, after)) => (path, after[..word(after)].trim_start_matches(':')),
+            None => rest[..word(rest)].split_once(':').unwrap_or((&rest[..word(rest)], "")),
+        }
+    })
+}
+
+/// A whole file is only named: the model reads as much of it as it needs.
+pub(super) fn message(typed: &str, paths: &Paths, takes_images: bool) -> Result<UserMessage, String> {
+    let mut message = UserMessage { text: typed.to_owned(), ..UserMessage::default() };
+    for (name, range) in mentions(typed) {
+        let path = paths.resolve(Path::new(name));
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        if takes_images && media_type(&path).is_some() && path.exists() {
+            message.images.push(image(&path)?);
+        } else if let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse::<usize>())
+            && let Some(text) = text_file::read(&path).map_err(|error| error.to_string())?
+        {
+            let lines: Vec<&str> = text.lines().take(last).skip(first.saturating_sub(1)).collect();
+            if lines.is_empty() {
+                return Err(format!("{name} has no lines {range}."));
+            }
+            message.text += &format!("\n\n{name}:{range}\n```\n{}\n```", lines.join("\n"));
+        }
+    }
+    Ok(message)
+}

@@ -1,0 +1,99 @@
+//! The two pages about transom itself: help, made from the live keymap, and status.
+
+use std::fmt::Write;
+
+use super::App;
+use crate::context::brief;
+use crate::tui::chrome::dollars;
+use crate::tui::keymap::Scope;
+use crate::tui::overlay::Reading;
+use crate::tui::pager::{Look, Pager};
+
+const SCOPES: [(Scope, &str); 8] = [
+    (Scope::Global, "Everywhere"),
+    (Scope::Composer, "Composer"),
+    (Scope::Context, "Context pane"),
+    (Scope::Conversation, "Conversation"),
+    (Scope::Subagents, "Subagents"),
+    (Scope::Pager, "Pager"),
+    (Scope::Review, "Reviewing a summary"),
+    (Scope::Approval, "Approvals"),
+];
+
+impl App {
+    /// The keys of whatever has the focus come first.
+    pub(super) fn help(&mut self) {
+        let mut scopes = SCOPES;
+        scopes.sort_by_key(|(scope, _)| {
+            (Some(*scope) != self.scope() || *scope == Scope::Composer, *scope != Scope::Global)
+        });
+        let mut page = String::new();
+        for (scope, title) in scopes {
+            let _ = writeln!(page, "\x1b[1m{title}\x1b[0m");
+            for (action, keys) in self.screen.look.keymap.bindings(scope) {
+                let _ = writeln!(page, "  {:<26} {}", keys[..keys.len().min(2)].join(", "), action.describe());
+            }
+            page.push('\n');
+        }
+        page += "\x1b[1mIn a message\x1b[0m\n";
+        let marks = [
+            ("@path, @path:10-20", "Name a file, quote its lines or attach an image"),
+            ("!command", "Run a command and show the model"),
+            ("!!command", "Run a command for yourself"),
+        ];
+        let commands = self.command_list().into_iter().map(|(name, description)| (format!("/{name}"), description));
+        for (typed, description) in
+            marks.map(|(typed, does)| (typed.to_owned(), does.to_owned())).into_iter().chain(commands)
+        {
+            let _ = writeln!(page, "  {typed:<26} {description}");
+        }
+        self.open(Reading::new(Pager::text("Help", page, Look::Ansi)));
+    }
+
+    pub(super) fn show_status(&mut self) {
+        let (replica, workspace, limits) = (&self.main.state.replica, &self.shared.workspace, self.limits());
+        let (spent, endpoint) = (replica.spent, &self.endpoint);
+        let step = replica
+            .model
+            .prices
+            .and_then(|prices| prices.step)
+            .map(|step| format!("; the price rises above {}", brief(step.above)));
+        let network = if workspace.network() { "allowed" } else { "blocked" };
+        let mut rows = vec![
+            ("Session", format!("{} · {}", replica.store.id(), replica.store.journal.display())),
+            ("Model", format!("{} at {} ({} wire)", endpoint.model.id, endpoint.base_url, endpoint.wire)),
+            ("Limit", format!("{}{}", brief(limits.window), step.unwrap_or_default())),
+            (
+                "Window",
+                format!(
+                    "{} of a {} budget; a summary is drafted at {}",
+                    brief(replica.total()),
+                    brief(limits.budget),
+                    brief(limits.threshold)
+                ),
+            ),
+            (
+                "Used",
+                format!(
+                    "{} in ({} cached), {} out, subagents and summaries included",
+                    brief(spent.input),
+                    brief(spent.cached),
+                    brief(spent.output)
+                ),
+            ),
+            ("Cost", spent.cost.map_or("this model has no prices".into(), dollars)),
+            ("Mode", format!("{}. {}", workspace.mode(), super::menus::mode_detail(workspace.mode()))),
+            (
+                "Sandbox",
+                format!(
+                    "{} The network is {network}.",
+                    workspace.unprotected().unwrap_or_else(|| "No gap found so far.".into())
+                ),
+            ),
+            ("Settings", self.shared.config.paths.settings_file().display().to_string()),
+        ];
+        rows.extend(self.shared.extensions.status().into_iter().map(|line| ("MCP", line)));
+        let page = rows.iter().map(|(name, value)| format!("{name:<9} {value}\n")).collect();
+        self.open(Reading::new(Pager::text("Status", page, Look::Plain)));
+    }
+}

@@ -1,0 +1,99 @@
+//! A question from a tool: the exact command or diff, and who is asking.
+
+use crossterm::event::MouseEventKind;
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Clear, Widget};
+
+use crate::agent::Approval;
+use crate::context::plural;
+use crate::tools::{Answer, Detail};
+use crate::tui::chrome::{framed, moved, padded, paragraph, put_all, take_bottom};
+use crate::tui::keymap::Action;
+use crate::tui::screen::Input;
+use crate::tui::text;
+use crate::tui::theme::Theme;
+
+pub struct Asking {
+    approval: Approval,
+    /// The subagent that asks, if one does.
+    asker: Option<String>,
+    top: usize,
+    page: u16,
+    /// The laid-out question, and the width, theme and highlighting that it is for.
+    rows: (Vec<Line<'static>>, (u16, u64, u64)),
+}
+
+impl Asking {
+    pub fn new(approval: Approval, asker: Option<String>) -> Self {
+        Self { approval, asker, top: 0, page: 1, rows: Default::default() }
+    }
+
+    /// Whether the call that asked has been stopped.
+    pub fn has_lapsed(&self) -> bool {
+        self.approval.reply.is_closed()
+    }
+
+    pub fn can_be_always(&self) -> bool {
+        self.approval.question.rule.is_some()
+    }
+
+    pub fn answer(self, answer: Answer) {
+        let _ = self.approval.reply.send(answer);
+    }
+
+    pub fn scroll(&mut self, input: &Input) -> bool {
+        let action = match input {
+            Input::Action(action) => *action,
+            Input::Mouse(mouse) if mouse.kind == MouseEventKind::ScrollUp => Action::Up,
+            Input::Mouse(mouse) if mouse.kind == MouseEventKind::ScrollDown => Action::Down,
+            _ => return false,
+        };
+        moved(self.top, action, self.page, self.rows.0.len()).map(|top| self.top = top).is_some()
+    }
+
+    fn lay_out(&self, width: u16, theme: &Theme) -> Vec<Line<'static>> {
+        let question = &self.approval.question;
+        let mut rows = match &question.detail {
+            Detail::Command(command) => paragraph(&format!("$ {command}"), theme.code, width),
+            Detail::Text(words) => paragraph(words, theme.text, width),
+            Detail::Diff(diff) => {
+                text::diff(diff, theme).into_iter().flat_map(|line| text::wrap(line, width)).collect()
+            }
+        };
+        rows.push(Line::default());
+        rows.extend(paragraph(&question.why, theme.dim, width));
+        if let Some(rule) = &question.rule {
+            rows.extend(paragraph(&format!("\"Always\" saves: {}", rule.replace('\n', "; ")), theme.dim, width));
+        }
+        rows
+    }
+
+    /// Takes what it needs from the bottom of `area`, up to two thirds.
+    pub fn draw(&mut self, area: &mut Rect, buf: &mut Buffer, theme: &Theme, waiting: usize, focused: bool) {
+        let stamp = (area.width.saturating_sub(4), theme.id(), text::generation());
+        if self.rows.1 != stamp {
+            self.rows = (self.lay_out(stamp.0, theme), stamp);
+        }
+        let rows = &self.rows.0;
+        let place = take_bottom(area, (rows.len() + 2).min(usize::from(area.height * 2 / 3).max(5)) as u16);
+        self.page = place.height.saturating_sub(2);
+        self.top = self.top.min(rows.len().saturating_sub(self.page.into()));
+        let hidden = rows.len().saturating_sub(self.top + usize::from(self.page));
+        let notes = [
+            (hidden > 0).then(|| format!("↓ {}", plural(hidden, "more line"))),
+            (waiting > 0).then(|| format!("{waiting} more waiting")),
+        ];
+        let asker = self.asker.as_ref().map(|asker| format!("{asker}: ")).unwrap_or_default();
+        let title =
+            Span::styled(format!(" {asker}{} ", self.approval.question.title), theme.title.patch(theme.warning));
+        let (note, border) = (
+            notes.into_iter().flatten().collect::<Vec<_>>().join(" · "),
+            if focused { theme.warning } else { theme.border },
+        );
+        Clear.render(place, buf);
+        let inside = padded(framed(place, buf, theme, vec![title], &note, border));
+        put_all(buf, inside, &rows[self.top..]);
+    }
+}

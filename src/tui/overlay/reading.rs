@@ -1,0 +1,152 @@
+//! The overlays that only show something: the pager and the timeline.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Position, Rect};
+
+use super::{Overlay, Response};
+use crate::context::{Curation, Gauge, PinSource, brief};
+use crate::tui::app::App;
+use crate::tui::chrome::{frame, moved, padded, take_bottom};
+use crate::tui::keymap::{Action, Scope};
+use crate::tui::pager::{Outcome, Pager};
+use crate::tui::screen::Input;
+use crate::tui::{gauge, text, timeline};
+
+type Next = Box<dyn FnOnce(&mut App)>;
+
+pub struct Reading {
+    pager: Pager,
+    /// What `open` does when the text is a preview of something to decide, and its label.
+    next: Option<(&'static str, Next)>,
+}
+
+impl Reading {
+    pub fn new(pager: Pager) -> Self {
+        Self { pager, next: None }
+    }
+
+    pub fn then(self, label: &'static str, next: impl FnOnce(&mut App) + 'static) -> Self {
+        Self { next: Some((label, Box::new(next))), ..self }
+    }
+}
+
+impl Pager {
+    pub fn input(&mut self, input: Input) -> Outcome {
+        match input {
+            Input::Action(action) => self.action(action),
+            Input::Key(key) => self.key(key),
+            Input::Mouse(mouse) => self.mouse(mouse),
+            Input::Paste(text) => {
+                self.paste(&text);
+                Outcome::Handled
+            }
+        }
+    }
+}
+
+impl Overlay for Reading {
+    fn scope(&self) -> Option<Scope> {
+        (!self.pager.typing()).then_some(Scope::Pager)
+    }
+
+    fn hints(&self) -> Vec<(Action, &'static str)> {
+        use Action::*;
+        let usual = [Close, Search, GoToLine, Select, TogglePin, Quote, Copy, NextSeen, Follow, OpenInEditor, Help];
+        self.next.iter().map(|(label, _)| (Open, *label)).chain(usual.map(|action| (action, ""))).collect()
+    }
+
+    fn input(&mut self, input: Input, app: &mut App) -> Response {
+        if let Some((_, next)) = self.next.take_if(|_| matches!(input, Input::Action(Action::Open))) {
+            next(app);
+            return Response::Close;
+        }
+        match self.pager.input(input) {
+            Outcome::Ignored => return Response::Ignored,
+            Outcome::Close => return Response::Close,
+            Outcome::Handled => {}
+            Outcome::Pin { label, text } => app.curate(Curation::PinText(PinSource::Lines(label), text)),
+            Outcome::Copy(text) => app.copy(&text),
+            Outcome::Edit { path, line } => app.edit_file(&path, line),
+            Outcome::Quote(text) => {
+                app.quote(&text);
+                return Response::Close;
+            }
+        }
+        Response::Handled
+    }
+
+    fn draw(&mut self, area: Rect, buf: &mut Buffer, app: &App) -> Option<Position> {
+        let inside = frame(area, buf, app.theme(), self.pager.title(), "", true);
+        self.pager.draw(inside, buf, app.theme());
+        self.pager.cursor()
+    }
+
+    fn covers(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Default)]
+pub struct Timeline {
+    /// `None` follows the latest step.
+    step: Option<usize>,
+    chart: Rect,
+}
+
+impl Overlay for Timeline {
+    fn scope(&self) -> Option<Scope> {
+        Some(Scope::Inspect)
+    }
+
+    fn hints(&self) -> Vec<(Action, &'static str)> {
+        use Action::*;
+        vec![
+            (Close, ""),
+            (PreviousStep, ""),
+            (NextStep, ""),
+            (PreviousCompaction, "previous change"),
+            (NextCompaction, "next change"),
+        ]
+    }
+
+    fn input(&mut self, input: Input, app: &mut App) -> Response {
+        let moments = &app.view().state.replica.timeline;
+        let here = self.step.unwrap_or(moments.len().saturating_sub(1));
+        let changed = |at: &usize| moments[*at].change.is_some();
+        let step = match input {
+            Input::Action(Action::Close | Action::Open) => return Response::Close,
+            Input::Action(Action::PreviousStep) => moved(here, Action::Up, 0, moments.len()),
+            Input::Action(Action::NextStep) => moved(here, Action::Down, 0, moments.len()),
+            Input::Action(Action::PreviousCompaction) => (0..here).rev().find(changed),
+            Input::Action(Action::NextCompaction) => (here + 1..moments.len()).find(changed),
+            Input::Action(action) => moved(here, action, 20, moments.len()),
+            Input::Mouse(mouse) => timeline::step_at(self.chart, moments.len(), mouse.column),
+            _ => None,
+        };
+        self.step = step.or(self.step);
+        if step.is_some() { Response::Handled } else { Response::Ignored }
+    }
+
+    fn draw(&mut self, area: Rect, buf: &mut Buffer, app: &App) -> Option<Position> {
+        let (theme, moments) = (app.theme(), &app.view().state.replica.timeline);
+        let step = self.step.unwrap_or(usize::MAX).min(moments.len().saturating_sub(1));
+        let usage = moments.get(step).map(|moment| moment.usage).unwrap_or_default();
+        let note = format!(
+            "step {} · {} in, {} cached, {} out",
+            step + 1,
+            brief(usage.input),
+            brief(usage.cache_read),
+            brief(usage.output)
+        );
+        self.chart = padded(frame(area, buf, theme, "The window over time", &note, true));
+        let foot = take_bottom(&mut self.chart, 1);
+        timeline::draw(self.chart, buf, theme, moments, app.limits().budget, Some(step));
+        let then = Gauge { segments: moments.get(step)?.segments, estimated: false };
+        text::put(buf, foot, 0, &gauge::legend(&then, None, foot.width, theme).line);
+        None
+    }
+
+    fn covers(&self) -> bool {
+        true
+    }
+}

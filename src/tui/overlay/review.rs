@@ -1,0 +1,386 @@
+//! The review screen: what a compaction takes and leaves, its summary in an editor, and the loss check.
+
+use std::collections::HashSet;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Position, Rect};
+use ratatui::text::{Line, Span};
+
+use super::{Overlay, Prompt, Response};
+use crate::agent::{Command, DraftCommand};
+use crate::context::{
+    Body, By, Curation, Entry, Fact, FactKind, ItemId, Price, Stretch, Summary, brief, estimate, facts, plural,
+};
+use crate::session::Replica;
+use crate::tui::app::App;
+use crate::tui::chrome::{
+    frame, keep_in_view, moved, padded, paragraph, put_all, spread, take_bottom, take_right, take_top,
+};
+use crate::tui::composer::Editor;
+use crate::tui::context_pane::price_text;
+use crate::tui::keymap::{Action, Scope};
+use crate::tui::screen::Input;
+use crate::tui::{gauge, open, text};
+
+/// A summary that isn't applied yet.
+pub struct Draft {
+    pub stretch: Stretch,
+    /// The text so far, and the part that code writes.
+    pub summary: Summary,
+    pub ready: bool,
+    /// Tells a redraft from the draft before it.
+    pub serial: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Summary,
+    Losses,
+    Goes,
+    Stays,
+}
+
+pub struct Review {
+    /// An applied summary. Without one, this is about the app's draft.
+    applied: Option<ItemId>,
+    /// The draft that the editor was filled from.
+    filled_from: Option<u64>,
+    editor: Editor,
+    goes: Vec<ItemId>,
+    facts: Vec<Fact>,
+    part: Part,
+    /// The cursor and the top row of each list, by part.
+    lists: [(usize, usize); 4],
+    /// The price, and the text and revision that it is for.
+    price: Option<(String, u64, Price)>,
+}
+
+impl Review {
+    pub fn of_draft(draft: &Draft, replica: &Replica) -> Self {
+        Self::new(None, "", draft.stretch.covers.clone(), replica)
+    }
+
+    pub fn of_applied(id: ItemId, summary: &Summary, replica: &Replica) -> Self {
+        Self::new(Some(id), &summary.text, replica.covered_by(id), replica)
+    }
+
+    fn new(applied: Option<ItemId>, text: &str, mut goes: Vec<ItemId>, replica: &Replica) -> Self {
+        let items: Vec<_> = goes.iter().map(|id| replica.item(*id)).collect();
+        goes.sort_by_key(|id| std::cmp::Reverse(replica[*id].size));
+        let (editor, facts) = (Editor::multi_line(text), facts(items.iter().map(|item| &**item)));
+        Self {
+            applied,
+            filled_from: None,
+            editor,
+            goes,
+            facts,
+            part: Part::Summary,
+            lists: Default::default(),
+            price: None,
+        }
+    }
+
+    fn summary<'a>(&self, app: &'a App) -> Option<&'a Summary> {
+        match self.applied.map(|id| &app.main.state.replica[id].item.body) {
+            Some(Body::Summary(summary)) => Some(summary),
+            _ => app.draft.as_ref().map(|draft| &draft.summary),
+        }
+    }
+
+    fn is_writing(&self, app: &App) -> bool {
+        self.applied.is_none() && app.draft.as_ref().is_some_and(|draft| !draft.ready)
+    }
+
+    /// Puts a finished draft in the editor, ahead of anything typed while it streamed.
+    fn fill(&mut self, app: &App) {
+        let Some(draft) = app.draft.as_ref().filter(|draft| self.applied.is_none() && draft.ready) else { return };
+        if self.filled_from.replace(draft.serial) != Some(draft.serial) {
+            self.editor = Editor::multi_line(format!("{}\n{}", draft.summary.text, self.editor.text()).trim_end());
+        }
+    }
+
+    fn text(&self, app: &App) -> String {
+        match self.summary(app).filter(|_| self.is_writing(app)) {
+            Some(so_far) => format!("{}\n{}", so_far.text, self.editor.text()),
+            None => self.editor.text(),
+        }
+    }
+
+    fn losses(&self, app: &App) -> Vec<&Fact> {
+        let told = format!("{}\n{}", self.text(app), self.summary(app).map_or("", |summary| &summary.record));
+        let replica = &app.main.state.replica;
+        self.facts.iter().filter(|fact| !fact.is_in(&told) && !replica[fact.source].mark.pinned).collect()
+    }
+
+    fn going(&self, replica: &Replica) -> Vec<ItemId> {
+        self.goes.iter().copied().filter(|id| !replica[*id].mark.pinned).collect()
+    }
+
+    fn staying(&self, replica: &Replica) -> Vec<ItemId> {
+        let going: HashSet<ItemId> = self.going(replica).into_iter().collect();
+        replica.window().iter().map(|entry| entry.id).filter(|id| !going.contains(id)).collect()
+    }
+
+    /// The items behind the rows of the list in hand. While the summary has the focus, that is the loss check.
+    fn listed(&self, app: &App) -> (usize, Vec<ItemId>) {
+        match self.part {
+            Part::Summary | Part::Losses => {
+                (Part::Losses as usize, self.losses(app).iter().map(|fact| fact.source).collect())
+            }
+            Part::Goes => (Part::Goes as usize, self.going(&app.main.state.replica)),
+            Part::Stays => (Part::Stays as usize, self.staying(&app.main.state.replica)),
+        }
+    }
+
+    fn chosen(&self, app: &App) -> Option<ItemId> {
+        let (list, ids) = self.listed(app);
+        ids.get(self.lists[list].0).or(ids.last()).copied()
+    }
+
+    fn add_fact(&mut self, app: &App) {
+        let losses = self.losses(app);
+        let Some(fact) = losses.get(self.lists[Part::Losses as usize].0).or(losses.last()) else { return };
+        let (text, heading) = (self.editor.text(), "## Also");
+        let heading = if text.contains(heading) { String::new() } else { format!("\n\n{heading}") };
+        self.editor.set_text(&format!("{}{heading}\n- `{}` (recall {})", text.trim_end(), fact.text, fact.source));
+    }
+
+    fn decide(&mut self, action: Action, app: &mut App) -> Response {
+        let text = self.editor.text();
+        let command = match (action, self.applied) {
+            (Action::Accept, _) if self.is_writing(app) => return app.refuse("The summary isn't written yet."),
+            (Action::Accept, _) if text.trim().is_empty() && self.summary(app).is_some_and(|s| s.sealed.is_none()) => {
+                return app.refuse("A summary can't be empty.");
+            }
+            (Action::Accept, Some(_)) if self.summary(app).is_some_and(|summary| summary.text == text) => {
+                return Response::Close;
+            }
+            (Action::Accept, Some(id)) => Command::Curate(Curation::EditSummary(id, text)),
+            (Action::Reject, Some(id)) => Command::Curate(Curation::Restore(vec![id])),
+            (Action::Close, Some(_))
+                if self.summary(app).is_some_and(|summary| summary.text != text)
+                    && !app.confirmed("Your edit isn't saved. Press again to drop it.") =>
+            {
+                return Response::Handled;
+            }
+            (_, Some(_)) => return Response::Close,
+            (Action::Accept, None) => Command::Draft(DraftCommand::Accept(text)),
+            (Action::Reject, None) => Command::Draft(DraftCommand::Reject),
+            (_, None) => {
+                app.draft
+                    .iter_mut()
+                    .filter(|draft| draft.ready && !text.trim().is_empty())
+                    .for_each(|d| d.summary.text = text.clone());
+                Command::Draft(DraftCommand::Release(text))
+            }
+        };
+        app.agent.send(command);
+        Response::Close
+    }
+
+    fn price(&mut self, app: &App) -> Price {
+        let (text, state) = (self.text(app), &app.main.state);
+        if let Some((.., price)) =
+            self.price.as_ref().filter(|(priced, revision, _)| *priced == text && *revision == state.revision)
+        {
+            return *price;
+        }
+        let replica = &state.replica;
+        let change = match (self.applied, &app.draft) {
+            (Some(id), _) if self.summary(app).is_some_and(|summary| summary.text == text) => {
+                replica.curate(&Curation::Restore(vec![id]), estimate).ok()
+            }
+            (Some(id), _) => replica.curate(&Curation::EditSummary(id, text.clone()), estimate).ok(),
+            (_, Some(draft)) => replica.stretch_through(draft.stretch.through, draft.stretch.merges).map(|stretch| {
+                replica.compaction(stretch, Summary { text: text.clone(), ..draft.summary.clone() }, By::User, estimate)
+            }),
+            _ => None,
+        };
+        let price =
+            change.map_or(Price { after: replica.gauge(), ..Price::default() }, |change| replica.price(&change));
+        self.price.insert((text, state.revision, price)).2
+    }
+
+    fn draw_list(&mut self, part: Part, area: Rect, buf: &mut Buffer, app: &App) {
+        let (theme, replica, width) = (app.theme(), &app.main.state.replica, area.width.saturating_sub(4));
+        let (losses, ids) = match part {
+            Part::Goes => (Vec::new(), self.going(replica)),
+            Part::Stays => (Vec::new(), self.staying(replica)),
+            _ => (self.losses(app).into_iter().cloned().collect(), Vec::new()),
+        };
+        let size = brief(ids.iter().map(|id| u64::from(replica[*id].size)).sum::<u64>());
+        let (title, note) = match part {
+            Part::Goes => ("Goes", format!("{} · {size}", plural(ids.len(), "item"))),
+            Part::Stays => ("Stays", format!("{} · {size}", plural(ids.len(), "item"))),
+            _ => ("Loss check", format!("{} of {} not mentioned", losses.len(), self.facts.len())),
+        };
+        let inside = frame(area, buf, theme, title, &note, self.part == part);
+        let count = losses.len() + ids.len();
+        let (cursor, top) = &mut self.lists[part as usize];
+        *cursor = (*cursor).min(count.saturating_sub(1));
+        *top = keep_in_view(*top, *cursor, inside.height, count);
+        for (y, at) in (0..inside.height).zip(*top..count) {
+            let line = match (losses.get(at), ids.get(at)) {
+                (Some(fact), _) => {
+                    let (kind, style) = match fact.kind {
+                        FactKind::Error => ("error ", theme.error),
+                        FactKind::Path => ("path  ", theme.accent),
+                        FactKind::Identifier => ("name  ", theme.code),
+                    };
+                    spread(
+                        vec![Span::styled(kind, style), fact.text.clone().into()],
+                        vec![Span::styled(fact.source.to_string(), theme.dim)],
+                        width,
+                    )
+                }
+                (_, id) => {
+                    let id = *id.expect("the row is one or the other");
+                    let swatch = gauge::swatch(replica.segment(Entry { id, stubbed: false }), theme);
+                    spread(
+                        vec![
+                            format!("{:>5} ", brief(replica[id].size)).into(),
+                            swatch,
+                            format!(" {}", replica.label(id)).into(),
+                        ],
+                        Vec::new(),
+                        width,
+                    )
+                }
+            };
+            text::put(buf, padded(inside), y, &line);
+            if at == *cursor && (self.part == part || (self.part, part) == (Part::Summary, Part::Losses)) {
+                let style = if self.part == part { theme.selection } else { theme.strong };
+                buf.set_style(Rect { y: inside.y + y, height: 1, ..inside }, style);
+            }
+        }
+        if count == 0 && part == Part::Losses {
+            text::put(buf, padded(inside), 0, &Line::styled("Every path, name and error is mentioned.", theme.success));
+        }
+    }
+
+    fn draw_summary(&mut self, area: Rect, buf: &mut Buffer, app: &App) -> Option<Position> {
+        let (theme, summary, writing) = (app.theme(), self.summary(app)?, self.is_writing(app));
+        let note = match summary.sealed {
+            _ if writing => "writing…".to_owned(),
+            Some(_) => "sealed by the server; it can't be edited".to_owned(),
+            None => format!("~{} tokens", brief(estimate(&self.editor.text()))),
+        };
+        let mut inside = padded(frame(area, buf, theme, "Summary", &note, self.part == Part::Summary));
+        let record = paragraph(&summary.record, theme.dim, inside.width);
+        if !record.is_empty() && inside.height >= 8 {
+            let mut foot = take_bottom(&mut inside, (record.len() as u16 + 1).min(area.height / 4));
+            let rule = format!("── added by transom {}", "─".repeat(foot.width.into()));
+            text::put(buf, take_top(&mut foot, 1), 0, &Line::styled(rule, theme.border));
+            put_all(buf, foot, &record);
+        }
+        if writing {
+            let rows = paragraph(&self.text(app), theme.text, inside.width);
+            put_all(buf, inside, &rows[rows.len().saturating_sub(inside.height.into())..]);
+            return None;
+        }
+        self.editor.draw(inside, buf, theme);
+        self.editor.cursor().filter(|_| self.part == Part::Summary)
+    }
+}
+
+impl Overlay for Review {
+    fn scope(&self) -> Option<Scope> {
+        Some(Scope::Review)
+    }
+
+    fn hints(&self) -> Vec<(Action, &'static str)> {
+        use Action::*;
+        let first = match self.applied {
+            Some(_) => [(Accept, "save"), (Reject, "restore the steps"), (Close, "")],
+            None => [(Accept, ""), (Reject, ""), (Redraft, "")],
+        };
+        let rest = [(AddFact, "add fact"), (SwitchPart, ""), (PinSource, ""), (ExternalEditor, "")];
+        let last = [(Close, "later"), (ServerCompact, "")].into_iter().filter(|_| self.applied.is_none());
+        first.into_iter().chain(rest).chain(last).collect()
+    }
+
+    fn input(&mut self, input: Input, app: &mut App) -> Response {
+        self.fill(app);
+        let editable = self.summary(app).is_some_and(|summary| summary.sealed.is_none());
+        match input {
+            Input::Action(action @ (Action::Accept | Action::Reject | Action::Close)) => {
+                return self.decide(action, app);
+            }
+            Input::Action(Action::Cancel) => return self.decide(Action::Close, app),
+            Input::Action(Action::SwitchPart) => {
+                self.part = [Part::Losses, Part::Goes, Part::Stays, Part::Summary][self.part as usize]
+            }
+            Input::Action(Action::Redraft) if self.applied.is_none() => {
+                app.open(Prompt::new("What should the next draft do differently?", "", |app, hint| {
+                    app.agent.send(Command::Draft(DraftCommand::Redraft { hint, by_server: false }));
+                }))
+            }
+            Input::Action(Action::ServerCompact) if self.applied.is_none() => {
+                app.agent.send(Command::Draft(DraftCommand::Redraft { hint: String::new(), by_server: true }));
+            }
+            Input::Action(Action::AddFact) if editable => self.add_fact(app),
+            Input::Action(Action::PinSource) => {
+                self.chosen(app).into_iter().for_each(|id| app.curate(Curation::TogglePin(vec![id])))
+            }
+            Input::Action(Action::ExternalEditor) if editable && !self.is_writing(app) => {
+                app.edit_text(&self.editor.text()).into_iter().for_each(|text| self.editor.set_text(&text));
+            }
+            input if self.part == Part::Summary => {
+                return if editable && self.editor.input(input) { Response::Handled } else { Response::Ignored };
+            }
+            Input::Action(Action::Newline) => {
+                let pager = self.chosen(app).map(|id| open::item(&app.main.state.replica, id, app.screen.waker()).0);
+                pager.into_iter().for_each(|pager| app.open(super::Reading::new(pager)));
+            }
+            Input::Action(action) => {
+                let (list, ids) = self.listed(app);
+                let Some(cursor) = moved(self.lists[list].0, action, 10, ids.len()) else { return Response::Ignored };
+                self.lists[list].0 = cursor;
+            }
+            _ => return Response::Ignored,
+        }
+        Response::Handled
+    }
+
+    fn draw(&mut self, mut area: Rect, buf: &mut Buffer, app: &App) -> Option<Position> {
+        // A redraft replaces the text, edits and all.
+        if self.is_writing(app) && self.filled_from.take().is_some() {
+            self.editor = Editor::multi_line("");
+        }
+        self.fill(app);
+        let (theme, price, head) = (app.theme(), self.price(app), padded(take_top(&mut area, 2)));
+        let unedited = self.summary(app).is_some_and(|summary| summary.text == self.editor.text());
+        let what = match self.applied {
+            None => "Compacting",
+            Some(_) if unedited => "Restoring the steps",
+            Some(_) => "Saving your edit",
+        };
+        text::put(buf, head, 0, &gauge::line(&price.after, app.limits(), head.width, theme).line);
+        text::put(
+            buf,
+            head,
+            1,
+            &Line::from(vec![Span::styled(format!("↑ {what} "), theme.strong), price_text(&price).into()]),
+        );
+        let mut lower = if self.part == Part::Summary { Part::Losses } else { self.part };
+        if area.width >= 100 {
+            let (width, height) = (area.width, area.height);
+            let mut side = take_right(&mut area, (width / 3).min(60));
+            self.draw_list(Part::Goes, take_top(&mut side, height / 2), buf, app);
+            self.draw_list(Part::Stays, side, buf, app);
+            lower = Part::Losses;
+        }
+        let wanted = if lower == Part::Losses { self.facts.len().clamp(1, 8) as u16 + 2 } else { area.height };
+        let rows = wanted.min(area.height / if self.part == Part::Summary { 3 } else { 2 });
+        self.draw_list(lower, take_bottom(&mut area, rows), buf, app);
+        self.draw_summary(area, buf, app)
+    }
+
+    fn covers(&self) -> bool {
+        true
+    }
+
+    fn has_lapsed(&self, app: &App) -> bool {
+        self.applied.map_or(app.draft.is_none(), |id| app.main.state.replica.get(id).is_none_or(|slot| slot.mark.gone))
+    }
+}

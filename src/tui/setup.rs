@@ -1,0 +1,226 @@
+//! The screens before the workbench: trusting a project, and choosing a provider on the first run.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Position, Rect};
+
+use super::Exit;
+use super::chrome::{dialog, frame, hints, padded, paragraph, put_all, take_bottom, take_top};
+use super::composer::Editor;
+use super::keymap::{Action, Scope};
+use super::pager::{Look, Pager};
+use super::picker::{Outcome, Picker, Row};
+use super::screen::{Input, Message, Screen};
+use super::theme::Theme;
+use super::{terminal, text};
+use crate::config::Config;
+use crate::context::{brief, plural};
+use crate::provider::{self, ProviderInfo, Served};
+
+const WIDTH: u16 = 72;
+
+/// `Break` leaves transom; `Continue(None)` goes back a step.
+type Step<T> = ControlFlow<Exit, Option<T>>;
+
+#[derive(Clone)]
+enum Offer {
+    Hosted(ProviderInfo),
+    Found(ProviderInfo, Vec<Served>),
+    Url,
+    Demo,
+}
+
+/// Draws `widget` and feeds it input until `handle` has an answer.
+fn converse<W, T>(
+    screen: &mut Screen,
+    (scope, keys): (Scope, &[(Action, &str)]),
+    mut widget: W,
+    draw: impl Fn(&mut W, Rect, &mut Buffer, &Theme) -> Option<Position>,
+    handle: impl Fn(&mut W, Input) -> Option<Option<T>>,
+) -> Step<T> {
+    loop {
+        let drawn = screen.terminal.draw(|frame| {
+            let mut area = frame.area();
+            let foot = padded(take_bottom(&mut area, 1));
+            text::put(frame.buffer_mut(), foot, 0, &hints(&screen.look, scope, keys, foot.width));
+            draw(&mut widget, area, frame.buffer_mut(), &screen.look.theme)
+                .into_iter()
+                .for_each(|at| frame.set_cursor_position(at));
+        });
+        let events = match drawn.ok().and_then(|()| screen.messages.recv().ok()) {
+            Some(Message::Terminal(terminal::Input::Events(events))) => events,
+            Some(Message::Terminal(terminal::Input::Signal(signal))) => return Break(Exit::Signal(signal)),
+            Some(_) => continue,
+            None => return Break(Exit::Quit),
+        };
+        for input in events.into_iter().filter_map(|event| screen.look.translate(event, scope)) {
+            if matches!(input, Input::Action(Action::Quit | Action::Cancel)) {
+                return Break(Exit::Quit);
+            } else if let Some(answer) = handle(&mut widget, input) {
+                return Continue(answer);
+            }
+        }
+    }
+}
+
+/// A dialog with `words` at its top. Returns the `rows` under them.
+fn introduce(area: Rect, buf: &mut Buffer, theme: &Theme, title: &str, words: &str, rows: u16) -> Rect {
+    let lines = paragraph(words, theme.text, WIDTH.min(area.width.saturating_sub(4)));
+    let mut inside = dialog(area, buf, theme, title, WIDTH, lines.len() as u16 + 1 + rows);
+    let room = (lines.len() as u16 + 1).min(inside.height.saturating_sub(rows.min(4)));
+    put_all(buf, take_top(&mut inside, room), &lines);
+    inside
+}
+
+fn choose<T: Clone>(screen: &mut Screen, title: &str, words: &str, rows: Vec<Row<T>>) -> Step<T> {
+    let draw = |picker: &mut Picker<T>, area, buf: &mut Buffer, theme: &Theme| {
+        picker.draw(introduce(area, buf, theme, title, words, picker.height().min(16)), buf, theme);
+        picker.cursor()
+    };
+    let keys = [(Action::Open, "choose"), (Action::Close, "back"), (Action::Quit, "")];
+    converse(screen, (Scope::Picker, &keys), Picker::new(rows), draw, |picker, input| match picker.input(input) {
+        Outcome::Open => Some(picker.selected().cloned()),
+        Outcome::Close => Some(None),
+        _ => None,
+    })
+}
+
+fn ask(screen: &mut Screen, title: &str, words: &str, editor: Editor) -> Step<String> {
+    let draw = |editor: &mut Editor, area, buf: &mut Buffer, theme: &Theme| {
+        editor.draw(introduce(area, buf, theme, title, words, 1), buf, theme);
+        editor.cursor()
+    };
+    let keys = [(Action::Open, "done"), (Action::Close, "back")];
+    converse(screen, (Scope::Dialog, &keys), editor, draw, |editor, input| match input {
+        Input::Action(Action::Open) => Some(Some(editor.text().trim().to_owned())),
+        Input::Action(Action::Close) => Some(None),
+        input => editor.input(input).then_some(None).flatten(),
+    })
+}
+
+/// Shows the project's settings, servers and hooks, and returns whether the user accepts them.
+pub fn trust(screen: &mut Screen, config: &Config) -> ControlFlow<Exit, bool> {
+    let pager = Pager::text("", config.project_files.listing(), Look::Plain);
+    let draw = |pager: &mut Pager, area, buf: &mut Buffer, theme: &Theme| {
+        let mut inside = frame(area, buf, theme, "Trust this project?", "", true);
+        let words = "It has its own settings, servers or hooks, which can run commands on your machine. They do nothing until you accept them.";
+        let lines = paragraph(words, theme.warning, inside.width.saturating_sub(2));
+        put_all(buf, padded(take_top(&mut inside, lines.len() as u16 + 1)), &lines);
+        pager.draw(inside, buf, theme);
+        None
+    };
+    let keys = [(Action::AllowOnce, "trust these"), (Action::Deny, "go on without them"), (Action::Down, "scroll")];
+    let answer = converse(screen, (Scope::Approval, &keys), pager, draw, |pager, input| match input {
+        Input::Action(Action::AllowOnce) => Some(Some(())),
+        Input::Action(Action::Deny) => Some(None),
+        Input::Action(Action::Search) => None,
+        input => {
+            pager.input(input);
+            None
+        }
+    })?;
+    Continue(answer.is_some())
+}
+
+fn wait_for<T>(work: impl Future<Output = T>) -> Result<T, String> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| error.to_string())?;
+    Ok(runtime.block_on(work))
+}
+
+fn offers(config: &Config) -> Vec<Row<Offer>> {
+    let (local, hosted): (Vec<_>, Vec<_>) =
+        config.catalogue.providers().into_iter().partition(|provider| provider.local);
+    let found = wait_for(provider::find_local(&local)).unwrap_or_default().into_iter().map(|(provider, served)| {
+        let note = format!("running here, {}", plural(served.len(), "model"));
+        Row::new(Offer::Found(provider.clone(), served), provider.title).note(note)
+    });
+    let hosted = hosted.into_iter().filter(|provider| !provider.base_url.is_empty()).map(|provider| {
+        let note = if provider.has_key { "has a key" } else { "needs a key" };
+        Row::new(Offer::Hosted(provider.clone()), provider.title).note(note)
+    });
+    let rest = [
+        Row::new(Offer::Url, "Another server").note("local or not, by its URL"),
+        Row::new(Offer::Demo, "Try the demo").note("no key, no network"),
+    ];
+    found.chain(hosted).chain(rest).collect()
+}
+
+/// Has the user pick a provider, and saves the choice. Returns whether they did.
+pub fn first_run(screen: &mut Screen, config: &mut Config, problem: Option<String>) -> ControlFlow<Exit, bool> {
+    let mut words = problem
+        .unwrap_or_else(|| "transom needs a model. Pick a provider and give a key, or use a local server.".into());
+    loop {
+        let Some(offer) = choose(screen, "Welcome to transom", &words, offers(config))? else { return Continue(false) };
+        let saved = match offer {
+            Offer::Demo => return Break(Exit::Demo),
+            Offer::Hosted(provider) => hosted(screen, config, &provider)?,
+            Offer::Found(provider, served) => {
+                choose_model(screen, served)?.map(|model| save(config, Some(&provider.name), None, Some(&model)))
+            }
+            Offer::Url => by_url(screen, config)?,
+        };
+        match saved {
+            Some(Ok(())) => return Continue(true),
+            Some(Err(why)) => words = why,
+            None => {}
+        }
+    }
+}
+
+fn save(config: &Config, provider: Option<&str>, url: Option<&str>, model: Option<&str>) -> Result<(), String> {
+    let changes = [
+        ("provider", provider),
+        ("base_url", url),
+        ("model", model),
+        ("wire", None),
+        ("window", None),
+        ("effort", None),
+    ];
+    config.remember(&changes).map_err(|error| format!("{error:#}"))
+}
+
+fn ask_key(screen: &mut Screen, config: &mut Config, owner: &str, words: &str) -> Step<Result<(), String>> {
+    let file = config.paths.shorten(&config.paths.config.join("keys.toml"));
+    let words = format!("{words} It is saved in {file}, which only you can read.");
+    let key = ask(screen, "API key", &words, Editor::single_line("").masked())?;
+    let store = |key: String| if key.is_empty() { Ok(()) } else { config.catalogue.save_key(owner, &key) };
+    Continue(key.map(store).map(|saved| saved.map_err(|error| format!("Can't write {file}: {error}"))))
+}
+
+fn hosted(screen: &mut Screen, config: &mut Config, provider: &ProviderInfo) -> Step<Result<(), String>> {
+    let keep = if provider.has_key { ", or leave this empty to keep the one you have" } else { "" };
+    let saved = ask_key(screen, config, &provider.name, &format!("Paste your {} key{keep}.", provider.title))?;
+    Continue(saved.map(|saved| saved.and_then(|()| save(config, Some(&provider.name), None, None))))
+}
+
+fn by_url(screen: &mut Screen, config: &mut Config) -> Step<Result<(), String>> {
+    let words = "The server's URL, such as http://localhost:8080/v1.";
+    let Some(url) = ask(screen, "Server", words, Editor::single_line(""))? else { return Continue(None) };
+    let model = match wait_for(provider::list_models(&url)).and_then(|listed| listed.map_err(|error| error.to_string()))
+    {
+        Ok(served) if !served.is_empty() => choose_model(screen, served)?,
+        listed => {
+            let why = listed.err().unwrap_or_else(|| "It lists no models.".into());
+            match ask_key(
+                screen,
+                config,
+                &url,
+                &format!("{why}\n\nIf the URL is right, paste its key, or nothing if it needs none."),
+            )? {
+                Some(Ok(())) => ask(screen, "Model", "The model's id on that server.", Editor::single_line(""))?,
+                other => return Continue(other),
+            }
+        }
+    };
+    Continue(model.map(|model| save(config, None, Some(&url), Some(&model))))
+}
+
+fn choose_model(screen: &mut Screen, served: Vec<Served>) -> Step<String> {
+    let row = |model: Served| Row::new(model.id.clone(), model.id).note(model.window.map(brief).unwrap_or_default());
+    match &served[..] {
+        [only] => Continue(Some(only.id.clone())),
+        _ => choose(screen, "Model", "Which of the server's models?", served.into_iter().map(row).collect()),
+    }
+}

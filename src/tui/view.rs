@@ -1,0 +1,223 @@
+//! One agent as the screen knows it: a copy of its session, what it is doing now, and its two panes.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use super::context_pane::ContextPane;
+use super::conversation::Conversation;
+use super::text::Markdown;
+use crate::agent::{Activity, Event, Outcome};
+use crate::context::{Body, Call, Effect, Gauge, ItemId, Record, Segment, Tokens, estimate, first_line};
+use crate::provider::Progress;
+use crate::session::Replica;
+
+pub struct View {
+    pub state: State,
+    pub conversation: Conversation,
+    pub context: ContextPane,
+}
+
+/// All that the panes draw from.
+#[derive(Default)]
+pub struct State {
+    pub replica: Replica,
+    pub activity: Activity,
+    /// The reply that is arriving.
+    pub live: Vec<Live>,
+    streamed: [Tokens; 7],
+    /// The latest lines of each running call. `None` is the user's own or the verify command.
+    pub outputs: HashMap<Option<ItemId>, String>,
+    pub retry: Option<Retry>,
+    pub queued: Vec<String>,
+    pub outcome: Option<Outcome>,
+    began: Option<Instant>,
+    took: Duration,
+    /// For each file that has changed, the first item that could have read it as it is now.
+    changed: HashMap<PathBuf, ItemId>,
+    /// Goes up whenever something that a pane caches changes.
+    pub revision: u64,
+}
+
+pub enum Live {
+    Reasoning(String),
+    Text(std::cell::RefCell<Markdown>),
+    Call(Call),
+}
+
+pub struct Retry {
+    pub text: String,
+    pub at: Instant,
+}
+
+impl View {
+    pub fn new(replica: Replica) -> Self {
+        let mut view =
+            Self { state: State::default(), conversation: Conversation::default(), context: ContextPane::default() };
+        view.show(replica);
+        view
+    }
+
+    /// Shows another state of the session, and keeps the panes' settings.
+    pub fn show(&mut self, replica: Replica) {
+        let took = replica.timeline.iter().map(|moment| Duration::from_millis(moment.took.into())).sum();
+        let mut changed = HashMap::new();
+        replica.all().for_each(|slot| note_changes(&mut changed, slot.id(), slot.effects()));
+        self.state = State { replica, took, changed, revision: self.state.revision + 1, ..State::default() };
+        self.conversation.forget();
+    }
+
+    /// Takes in an event that concerns only this agent, and gives any other back.
+    pub fn take(&mut self, event: Event) -> Option<Event> {
+        let state = &mut self.state;
+        match event {
+            Event::Opened(replica) => {
+                *self = Self::new(*replica);
+                return None;
+            }
+            Event::Streamed(progress) => {
+                state.stream(progress);
+                return None;
+            }
+            Event::Recorded(record, stored_at) => {
+                let logged = state.replica.log.len();
+                state.replica.apply(&record, stored_at);
+                match &*record {
+                    Record::Reply(_) => self.conversation.settle(logged, state.end_reply(), &state.replica),
+                    Record::Request(_) => drop(state.end_reply()),
+                    _ if state.live.is_empty() => {}
+                    _ => self.conversation.shift(logged, state.replica.log.len() - logged),
+                }
+                for slot in record.items().into_iter().filter_map(|item| state.replica.get(item.id)) {
+                    note_changes(&mut state.changed, slot.id(), slot.effects());
+                    slot.partner.into_iter().for_each(|call| drop(state.outputs.remove(&Some(call))));
+                }
+            }
+            Event::Activity(activity) => state.set_activity(activity),
+            Event::Output(call, lines) => drop(state.outputs.insert(call, lines)),
+            Event::ShellEnded => drop(state.outputs.remove(&None)),
+            Event::Queued(queued) => state.queued = queued,
+            Event::Stale(path) => drop(state.changed.insert(path, state.replica.next_id())),
+            Event::Ended(outcome) => {
+                state.outcome = Some(outcome.clone());
+                return Some(Event::Ended(outcome));
+            }
+            other => return Some(other),
+        }
+        self.state.revision += 1;
+        None
+    }
+}
+
+fn note_changes(changed: &mut HashMap<PathBuf, ItemId>, id: ItemId, effects: &[Effect]) {
+    for effect in effects {
+        if let Effect::Changed { path, .. } = effect {
+            changed.insert(path.clone(), id);
+        }
+    }
+}
+
+impl State {
+    fn stream(&mut self, progress: Progress) {
+        self.retry = None;
+        let (segment, delta) = match &progress {
+            Progress::Text(delta) => (Segment::Messages, delta),
+            Progress::Reasoning(delta) => (Segment::Reasoning, delta),
+            Progress::Call { arguments, .. } => (Segment::Calls, arguments),
+            Progress::Retry { attempt, of, wait, cause } => {
+                self.end_reply();
+                self.retry =
+                    Some(Retry { text: format!("{cause} · retry {attempt} of {of}"), at: Instant::now() + *wait });
+                return;
+            }
+        };
+        self.streamed[segment as usize] += estimate(delta);
+        match (self.live.last_mut(), progress) {
+            (Some(Live::Text(text)), Progress::Text(delta)) => text.get_mut().push(&delta),
+            (Some(Live::Reasoning(text)), Progress::Reasoning(delta)) => *text += &delta,
+            (Some(Live::Call(call)), Progress::Call { arguments, .. }) if !arguments.is_empty() => {
+                call.arguments += &arguments
+            }
+            (_, Progress::Text(delta)) => self.live.push(Live::Text(Markdown::new(delta).into())),
+            (_, Progress::Reasoning(delta)) => self.live.push(Live::Reasoning(delta)),
+            (_, Progress::Call { name, arguments }) => {
+                self.live.push(Live::Call(Call { name, arguments, ..Call::default() }))
+            }
+            (_, Progress::Retry { .. }) => {}
+        }
+    }
+
+    fn end_reply(&mut self) -> Vec<Live> {
+        (self.streamed, self.retry) = ([0; 7], None);
+        std::mem::take(&mut self.live)
+    }
+
+    fn set_activity(&mut self, activity: Activity) {
+        if self.activity == Activity::Verifying {
+            self.outputs.remove(&None);
+        }
+        if activity == Activity::Idle {
+            self.end_reply();
+            self.outputs.retain(|call, _| call.is_none());
+            self.took = self.began.take().map_or(self.took, |began| began.elapsed());
+        } else if self.began.is_none() {
+            (self.began, self.outcome) = (Some(Instant::now()), None);
+        }
+        self.activity = activity;
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.activity != Activity::Idle
+    }
+
+    /// How long the turn has run or, between turns, how long the last one took.
+    pub fn elapsed(&self) -> Duration {
+        self.began.map_or(self.took, |began| began.elapsed())
+    }
+
+    /// The window, with the reply so far.
+    pub fn gauge(&self) -> Gauge {
+        let mut gauge = self.replica.gauge();
+        for (size, streamed) in gauge.segments.iter_mut().zip(self.streamed) {
+            *size = size.saturating_add(streamed);
+            gauge.estimated |= streamed > 0;
+        }
+        gauge
+    }
+
+    /// Whether the item shows a file that has changed since.
+    pub fn is_stale(&self, id: ItemId) -> bool {
+        let since = |path| self.changed.get(path).is_some_and(|first_fresh| id < *first_fresh);
+        self.replica[id].effects().iter().any(|effect| matches!(effect, Effect::Read { path, .. } if since(path)))
+    }
+
+    /// What it is doing, in a few words.
+    pub fn doing(&self) -> String {
+        match (self.activity, self.live.last()) {
+            (Activity::Idle, _) => String::new(),
+            (Activity::Asking, None) => "waiting for the model".into(),
+            (Activity::Asking, Some(Live::Reasoning(_))) => "thinking".into(),
+            (Activity::Asking, Some(Live::Text(_))) => "writing".into(),
+            (Activity::Asking, Some(Live::Call(call))) => format!("preparing {}", call.name),
+            (Activity::Running, _) => match self.replica.unanswered() {
+                [] => "working".into(),
+                [only] => self.replica.label(*only),
+                several => format!("running {}", crate::context::plural(several.len(), "call")),
+            },
+            (Activity::Checkpointing, _) => "saving a checkpoint".into(),
+            (Activity::Verifying, _) => "verifying".into(),
+            (Activity::AwaitingSummary, _) => "the window is full; finishing a summary".into(),
+            (Activity::AwaitingReview, _) => "the window is full; the summary needs your review".into(),
+        }
+    }
+
+    /// The latest thing that the model said or called.
+    pub fn last_word(&self) -> String {
+        let spoke = |slot: &&crate::context::Slot| matches!(slot.item.body, Body::Assistant(_) | Body::Call(_));
+        match self.replica.all().rev().find(spoke) {
+            Some(slot) if matches!(slot.item.body, Body::Call(_)) => self.replica.label(slot.id()),
+            Some(slot) => first_line(&slot.item.body.sent_text(), 200),
+            None => String::new(),
+        }
+    }
+}
