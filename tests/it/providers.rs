@@ -7,6 +7,7 @@ use serde_json::json;
 use transom::provider::{Catalogue, Choice, Endpoint, Provider, ProviderInfo, Served, SetupError, Wire, find_local};
 
 use crate::support::dialogue::{Dialogue, catalogue, run};
+use crate::support::place::Place;
 use crate::support::server::{Reply, Server};
 
 /// `provider`, `model` and `base_url`, each of which may be empty.
@@ -181,6 +182,15 @@ fn a_key_command_runs_once_and_again_when_its_key_expires() {
 
     let error = Dialogue::vendor("openai", &server.url(), "key_command = 'echo locked >&2; false'").say("Go");
     assert_eq!(error.unwrap_err().to_string(), "The provider's key_command failed: locked");
+}
+
+#[test]
+fn the_systems_proxy_carries_everything_but_loopback() {
+    let (proxy, direct) = (Server::replying([Reply::text("Proxied")]), Server::replying([Reply::text("Direct")]));
+    let place = Place::new(&direct, Wire::Chat).with("HTTP_PROXY", proxy.url().trim_end_matches("/v1"));
+    assert_eq!(place.exec("Go").ok().stdout, "Direct\n");
+    assert_eq!(place.with("TRANSOM_BASE_URL", "http://model.invalid/v1").exec("Go").ok().stdout, "Proxied\n");
+    assert_eq!(proxy.last().path, "http://model.invalid/v1/chat/completions");
 }
 
 fn local(pages: &[(&str, serde_json::Value)]) -> Server {

@@ -44,12 +44,14 @@ def mismatches(value: Any, kind: Any, at: str) -> list[str]:
         return min(outcomes, key=lambda found: (bool(found), -min((len(m.split()[0]) for m in found), default=0)))
     if extensions.is_typeddict(kind) and isinstance(value, dict):
         fields = extensions.get_type_hints(kind, include_extras=True)
-        required = {key for key, field in fields.items() if typing.get_origin(field) is extensions.Required}
+        origins: dict[str, object] = {key: typing.get_origin(field) for key, field in fields.items()}
+        required = {key for key, wrapper in origins.items() if wrapper is extensions.Required}
         found = [f"{at} lacks {key}" for key in required - value.keys()]
         # The API gives a custom call a status, which goes back with it though the input type omits it.
         echoed = {"status"} if value.get("type") == "custom_tool_call" and "id" in value else set()
         found += [f"{at}.{key} is unknown" for key in value.keys() - fields.keys() - echoed]
-        return found + [m for key in value.keys() & fields.keys() for m in mismatches(value[key], fields[key], f"{at}.{key}")]
+        known = value.keys() & fields.keys()
+        return found + [m for key in known for m in mismatches(value[key], fields[key], f"{at}.{key}")]
     if origin in (list, collections.abc.Iterable, collections.abc.Sequence) or "SequenceNotStr" in str(origin):
         if isinstance(value, list):
             return [m for index, item in enumerate(value) for m in mismatches(item, arguments[0], f"{at}[{index}]")]
