@@ -33,6 +33,19 @@ fn a_turn_finds_and_calls_tools_without_changing_the_prefix() {
 }
 
 #[test]
+fn a_resumed_session_is_not_told_of_the_same_tools_again() {
+    let turn = [Reply::call("mcp_find", json!({"query": "box"})), Reply::text("Done.")];
+    let again = [Reply::call("mcp_find", json!({"query": "box echo"})), Reply::text("Done.")];
+    let server = Server::replying(turn.into_iter().chain(again));
+    let place = Place::new(&server, Wire::Chat);
+    place.write(place.own("mcp.json"), json!({"mcpServers": {"box": stdio("")}}).to_string());
+    place.exec("go").ok();
+    place.resume("again").ok();
+    assert!(server.last().extends(&server.request(1)));
+    assert_eq!(server.last().body.matches("MCP tools mcp__box__*").count(), 1);
+}
+
+#[test]
 fn servers_that_hang_or_die_hold_up_no_turn_and_none_outlives_it() {
     let wait = "until grep -qs pid server.log; do sleep 0.05; done";
     let server = Server::replying([

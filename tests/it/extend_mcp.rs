@@ -76,10 +76,10 @@ async fn a_slow_server_holds_up_only_those_who_ask_for_it() {
     let folders = Folders::new();
     let extensions = start(&folders, Mode::Auto, json!({"late": stdio("slow"), "quick": stdio("")}));
     assert_eq!(folders.run(&extensions, "mcp__quick__echo", json!({"text": "hi"})).await.text, "hi");
-    assert!(extensions.standing()[0].1.contains("late is starting"));
+    assert!(extensions.standing()[0].1.starts_with("MCP servers: late, quick."));
     folders.write("project/go", "");
     assert!(folders.run(&extensions, "mcp_find", json!({"query": "late"})).await.text.starts_with("mcp__late__"));
-    assert!(extensions.standing()[0].1.starts_with("MCP tools mcp__late__*: die, echo,"));
+    assert!(extensions.standing()[1].1.starts_with("MCP tools mcp__late__*: die, echo,"));
 }
 
 #[tokio::test]
@@ -162,7 +162,7 @@ async fn a_changed_list_of_tools_is_followed() {
     let folders = Folders::new();
     let extensions = settled(&folders, Mode::Auto, json!({"box": stdio("")})).await;
     folders.run(&extensions, "mcp__box__grow", json!({})).await;
-    until(|| extensions.standing()[0].1.contains("fresh")).await;
+    until(|| extensions.standing()[1].1.contains("fresh")).await;
     assert_eq!(folders.run(&extensions, "mcp__box__fresh", json!({})).await.text, "did fresh");
 }
 

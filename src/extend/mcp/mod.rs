@@ -126,11 +126,15 @@ impl Servers {
                 (Some(catalogue), _) if catalogue.tools.is_empty() => format!("The MCP server {name} has no tools."),
                 (Some(catalogue), _) => catalogue.listing(name, NAMES_ROOM / self.connections.len() as Tokens),
                 (None, Phase::Down(_)) => format!("The MCP server {name} failed to start."),
-                (None, _) => format!("The MCP server {name} is starting. To use it, give its name to {FIND}."),
+                // Saying so would make a resumed session hear the whole list again once the server is up.
+                (None, _) => return None,
             };
-            (topic(name), text)
+            Some((topic(name), text))
         };
-        self.connections.iter().map(describe).collect()
+        let names: Vec<_> = self.connections.iter().map(|connection| connection.name.as_str()).collect();
+        let roster = format!("MCP servers: {}. To see what one can do, give its name to {FIND}.", names.join(", "));
+        let roster = (!names.is_empty()).then(|| ("mcp servers".to_owned(), roster));
+        roster.into_iter().chain(self.connections.iter().filter_map(describe)).collect()
     }
 
     pub fn status(&self) -> Vec<String> {
