@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
 
+use crate::config::Config;
 use crate::extend::{Server, USER_SERVERS_FILE, parse_servers};
 use crate::text_file;
 
@@ -37,9 +38,9 @@ pub struct Add {
     header: Vec<String>,
 }
 
-/// `configured` holds the `[mcp.NAME]` tables of the settings.
-pub fn run(command: Command, config_dir: &Path, project: &Path, configured: &BTreeMap<String, Server>) -> Result<()> {
-    let file = config_dir.join(USER_SERVERS_FILE);
+pub fn run(command: Command, config: &Config) -> Result<()> {
+    let (project, configured) = (&config.paths.project, &config.settings.mcp);
+    let file = config.paths.config.join(USER_SERVERS_FILE);
     let mut out = std::io::stdout().lock();
     match command {
         Command::Add(add) => {
@@ -63,18 +64,24 @@ pub fn run(command: Command, config_dir: &Path, project: &Path, configured: &BTr
             writeln!(out, "Removed `{name}` from {}.", file.display())?;
         }
         Command::List => {
-            let (own, shared) = (read(&file)?, read(&project.join(".mcp.json"))?);
+            let ((own, mut problems), (shared, more)) = (read(&file)?, read(&project.join(".mcp.json"))?);
+            problems.extend(more);
             let mut all = BTreeMap::new();
             for (source, servers) in [(USER_SERVERS_FILE, &own), ("config.toml", configured), (".mcp.json", &shared)] {
                 all.extend(servers.iter().map(|(name, server)| (name, (source, server))));
             }
+            let width = all.keys().map(|name| name.chars().count()).max().unwrap_or(0);
+            for (name, (source, server)) in &all {
+                let note = match (server.is_enabled(), *source) {
+                    (false, _) => "  (disabled)",
+                    (_, ".mcp.json") if config.project_files.need_trust() => "  (needs `transom trust`)",
+                    _ => "",
+                };
+                writeln!(out, "{}", printable(&format!("{name:width$}  {source:11}  {}{note}", server.target())))?;
+            }
+            ensure!(problems.is_empty(), printable(&problems.join(" ")));
             if all.is_empty() {
                 eprintln!("There are no MCP servers. `transom mcp add --help` shows how to add one.");
-            }
-            let width = all.keys().map(|name| name.chars().count()).max().unwrap_or(0);
-            for (name, (source, server)) in all {
-                let off = if server.is_enabled() { "" } else { "  (disabled)" };
-                writeln!(out, "{}", printable(&format!("{name:width$}  {source:11}  {}{off}", server.target())))?;
             }
         }
     }
@@ -104,10 +111,8 @@ fn pairs(given: &[String], separator: char, flag: &str) -> Result<Map<String, Va
     given.iter().map(pair).collect()
 }
 
-fn read(file: &Path) -> Result<BTreeMap<String, Server>> {
-    let (servers, problems) = parse_servers(&text_file::read(file)?.unwrap_or_default(), &file.to_string_lossy());
-    problems.iter().for_each(|problem| eprintln!("{}", printable(problem)));
-    Ok(servers)
+fn read(file: &Path) -> Result<(BTreeMap<String, Server>, Vec<String>)> {
+    Ok(parse_servers(&text_file::read(file)?.unwrap_or_default(), &file.to_string_lossy()))
 }
 
 /// A project's file is anyone's text, and mustn't drive the terminal.

@@ -107,10 +107,7 @@ fn run(arguments: Arguments) -> Result<ExitCode> {
         Some(Command::Exec(arguments)) => return exec::run(arguments),
         Some(Command::Inspect(arguments)) => inspect::run(arguments)?,
         Some(Command::Sessions(arguments)) => sessions::run(arguments)?,
-        Some(Command::Mcp(command)) => {
-            let Config { paths, settings, .. } = Config::load(&Flags::default())?;
-            mcp::run(command, &paths.config, &paths.project, &settings.mcp)?;
-        }
+        Some(Command::Mcp(command)) => mcp::run(command, &Config::load(&Flags::default())?)?,
         Some(Command::Doctor(flags)) => return doctor::run(&flags),
         Some(Command::Trust) => trust()?,
         Some(Command::Completions { shell }) => {

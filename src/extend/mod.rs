@@ -166,7 +166,7 @@ fn arguments(call: &Call) -> Result<Value, String> {
 
 /// `text` on one line, cut to `most` characters.
 fn one_line(text: &str, most: usize) -> String {
-    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let line = text.replace(char::is_control, " ").split_whitespace().collect::<Vec<_>>().join(" ");
     match line.char_indices().nth(most) {
         Some((end, _)) => format!("{}…", &line[..end]),
         None => line,

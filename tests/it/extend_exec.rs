@@ -130,7 +130,7 @@ fn servers_are_added_listed_and_removed() {
         assert!(ran.status != Some(0) && ran.stderr.contains(why), "{ran:#?}");
     }
     place.run(&["mcp", "remove", "web"]).ok();
-    let listed = "files  mcp.json     npx -y files\nown    config.toml  mine  (disabled)\nteam   .mcp.json    a [2Jb\n";
+    let listed = "files  mcp.json     npx -y files\nown    config.toml  mine  (disabled)\nteam   .mcp.json    a [2Jb  (needs `transom trust`)\n";
     assert_eq!(place.run(&["mcp", "list"]).ok().stdout, listed);
     assert_eq!(place.read(place.own("config.toml")), settings);
 

@@ -219,7 +219,8 @@ fn one_bad_entry_spoils_no_other() {
         \"b\": {\"command\": \"x\", \"arg\": []}, \"c\": {\"type\": \"sse\", \"url\": \"u\"}, \"d\": {\"command\": \"x\", \"disabled\": true}}}";
     let (servers, problems) = parse_servers(text, ".mcp.json");
     let listed: Vec<_> = servers.iter().map(|(name, it)| (name.as_str(), it.target(), it.is_enabled())).collect();
-    assert_eq!(listed, [("a", "x y".into(), true), ("d", "x".into(), false)]);
-    assert!(matches!(&problems[..], [b, c] if b.contains("unknown field `arg`") && c.contains("SSE")), "{problems:?}");
+    assert_eq!(listed, [("a", "x y".into(), true), ("b", "x".into(), true), ("d", "x".into(), false)]);
+    assert!(matches!(&problems[..], [b, c] if b.contains("Ignored `arg`") && c.contains("SSE")), "{problems:?}");
+    assert!(parse_servers(r#"{"mcpServers": {"a": {"args": "x"}}}"#, "f").1[0].contains("in `args`, invalid type"));
     assert!(parse_servers("{\n\"mcpServers\": {},\n}", "f").1[0].contains("trailing comma at line 3"));
 }

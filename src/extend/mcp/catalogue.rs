@@ -133,3 +133,33 @@ fn is_plain(schema: &Value) -> bool {
         _ => false,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_tools_get_distinct_plain_names_and_a_list_that_fits(
+            names in prop::collection::vec("[ab_./é ]{0,4}|\\PC{0,80}", 0..100),
+            instructions in "\\PC{0,400}",
+            room in 20..800u32,
+        ) {
+            let tools = |names: &[String]| names.iter().map(|name| Tool::new(name.clone(), "", serde_json::Map::new())).collect();
+            let catalogue = Catalogue::new("my box", tools(&names), &instructions);
+            let given: HashSet<_> = catalogue.tools.iter().map(|tool| &tool.spec.name).collect();
+            prop_assert_eq!(given.len(), names.iter().collect::<HashSet<_>>().len());
+            prop_assert!(given.iter().all(|name| name.starts_with("mcp__my_box__") && plain(name) == **name));
+
+            let listing = catalogue.listing("my box", room);
+            prop_assert!(estimate(&listing) <= room + 10);
+            let reversed: Vec<_> = names.iter().rev().cloned().collect();
+            prop_assert_eq!(Catalogue::new("my box", tools(&reversed), &instructions).listing("my box", room), listing);
+        }
+    }
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Beside the user's `config.toml`. `transom mcp add` writes here.
 pub const USER_SERVERS_FILE: &str = "mcp.json";
@@ -59,7 +59,8 @@ impl Server {
         Duration::from_secs(self.timeout_seconds.unwrap_or(120))
     }
 
-    fn from_json(entry: Value) -> Result<Self, String> {
+    /// Also returns the fields that it doesn't know, which may be another agent's or a misspelling.
+    fn from_json(entry: Value) -> Result<(Self, Vec<String>), String> {
         let Value::Object(mut fields) = entry else { return Err("it isn't an object".into()) };
         let disabled = fields.get("disabled") == Some(&Value::Bool(true));
         if !disabled && fields.get("type").and_then(Value::as_str).is_some_and(|kind| kind.eq_ignore_ascii_case("sse"))
@@ -69,8 +70,17 @@ impl Server {
         // Other agents read this file too, and these fields are theirs.
         let theirs = ["type", "disabled", "description", "timeout", "autoApprove", "alwaysAllow", "oauth", "tools"];
         fields.retain(|name, value| !theirs.contains(&name.as_str()) && !value.is_null());
-        let server: Self = serde_json::from_value(fields.into()).map_err(|error| error.to_string())?;
-        Ok(if disabled { Self { enabled: Some(false), ..server } } else { server })
+        let mut unknown = Vec::new();
+        for (name, value) in &fields {
+            match Self::deserialize(json!({name: value})).map_err(|error| error.to_string()) {
+                Ok(_) => {}
+                Err(why) if why.starts_with("unknown field") => unknown.push(name.clone()),
+                Err(why) => return Err(format!("in `{name}`, {why}")),
+            }
+        }
+        fields.retain(|name, _| !unknown.contains(name));
+        let server = Self::deserialize(Value::Object(fields)).map_err(|error| error.to_string())?;
+        Ok((if disabled { Self { enabled: Some(false), ..server } } else { server }, unknown))
     }
 }
 
@@ -89,7 +99,11 @@ pub fn parse_servers(text: &str, file: &str) -> (BTreeMap<String, Server>, Vec<S
             Some(Value::Object(entries)) => {
                 for (name, entry) in entries {
                     match Server::from_json(entry) {
-                        Ok(server) => drop(servers.insert(name, server)),
+                        Ok((server, unknown)) => {
+                            let ignored = |field| format!("Ignored `{field}` of the server `{name}` in {file}.");
+                            problems.extend(unknown.iter().map(ignored));
+                            servers.insert(name, server);
+                        }
                         Err(why) => problems.push(format!("Skipped the server `{name}` in {file}: {why}.")),
                     }
                 }
