@@ -133,8 +133,9 @@ impl Layout {
         drop(fs::remove_dir_all(&self.private));
     }
 
+    /// Whether provider keys can be had here: their file, or a process's environment or memory.
     pub fn is_keys(&self, path: &Path) -> bool {
-        path == self.keys
+        path == self.keys || (path.starts_with("/proc") && (path.ends_with("environ") || path.ends_with("mem")))
     }
 
     /// Whether this is a well-known kind of file that holds secrets.
@@ -142,7 +143,8 @@ impl Layout {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         let is_sample = || [".example", ".sample", ".template", ".dist"].iter().any(|end| name.ends_with(end));
         let bytes = path.as_os_str().as_encoded_bytes();
-        matches!(&*name, ".netrc" | ".npmrc" | ".pypirc" | "id_dsa" | "id_ecdsa" | "id_ed25519" | "id_rsa")
+        matches!(&*name, ".netrc" | "id_dsa" | "id_ecdsa" | "id_ed25519" | "id_rsa")
+            || (matches!(&*name, ".npmrc" | ".pypirc") && path.parent() == self.home.as_deref())
             || ((name == ".env" || name.starts_with(".env.")) && !is_sample() && !path.is_dir())
             || (self.credentials.iter())
                 .any(|secret| bytes.starts_with(secret.as_os_str().as_encoded_bytes()) && path.starts_with(secret))
@@ -176,14 +178,15 @@ impl Layout {
 
     /// The bounds for `access`, as the disk is now. Creates the folders that commands are given.
     pub(super) fn profile(&self, access: Access, withheld: Vec<String>) -> io::Result<Profile> {
-        let cache = project_folder(&self.data, &self.project).join("cache");
+        let own = project_folder(&self.data, &self.project);
+        let (cache, checkpoints) = (own.join("cache"), own.join("checkpoints"));
         let (temporary, mut writable, network) = match access {
             Access::Everything => return Ok(Profile { withheld, ..Profile::default() }),
             Access::ReadOnly => (&self.private, Vec::new(), false),
             Access::Project { network } => {
                 let downloads = self.home.iter().filter(|_| network).flat_map(|home| DOWNLOADS.map(|n| home.join(n)));
-                let own = [&self.project, &self.git].into_iter().chain(&self.extra).cloned();
-                (&self.temporary, own.chain(downloads.map(|path| resolve(&path, &path))).collect(), network)
+                let folders = [&self.project, &self.git].into_iter().chain(&self.extra).cloned();
+                (&self.temporary, folders.chain(downloads.map(|path| resolve(&path, &path))).collect(), network)
             }
         };
         let mut variables = vec![("TMPDIR".to_owned(), temporary.into())];
@@ -199,7 +202,10 @@ impl Layout {
 
         let mut guarded = self.guarded();
         guarded.retain(|path| writable.iter().any(|folder| path.starts_with(folder)));
-        let hidden = self.credentials.iter().filter(|path| !self.project.starts_with(path)).chain([&self.keys]);
+        // Checkpoints hold copies of files, hidden ones too. Their folder has to exist to be hidden.
+        drop(create_own(&checkpoints));
+        let hidden =
+            self.credentials.iter().filter(|path| !self.project.starts_with(path)).chain([&self.keys, &checkpoints]);
         let zones = (writable.iter().map(|path| (path, Right::Write)))
             .chain(guarded.iter().map(|path| (path, Right::Read)))
             .chain(hidden.map(|path| (path, Right::Nothing)));

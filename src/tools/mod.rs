@@ -9,6 +9,7 @@ mod change;
 mod command;
 mod edit;
 mod jobs;
+mod mask;
 mod output;
 mod patch;
 mod paths;

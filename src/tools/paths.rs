@@ -66,7 +66,7 @@ pub fn open(path: &Path) -> io::Result<(File, Metadata)> {
         metadata if metadata.is_file() => {
             Ok((File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?, metadata))
         }
-        metadata if metadata.is_dir() => Err(io::Error::other("it is a folder; list it with glob")),
+        metadata if metadata.is_dir() => Err(io::Error::other("it is a folder")),
         _ => Err(io::Error::other("it is a device, FIFO or socket, not a regular file")),
     }
 }

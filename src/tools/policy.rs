@@ -3,7 +3,7 @@
 use super::args::Shell;
 use super::paths::Place;
 use super::{Answer, Asker, Detail, Mode, Outcome, Question, Workspace, command};
-use crate::sandbox::Access;
+use crate::sandbox::{Access, resolve};
 
 /// Something that needs the user's word, unless all its rules are already saved.
 pub struct Approval {
@@ -95,13 +95,16 @@ impl Workspace {
         let layout = self.sandbox.layout();
         let folder = self.place(shell.workdir.as_deref().unwrap_or(".")).real;
         let secret = command::words(line).into_iter().find(|word| {
-            let path = crate::sandbox::resolve(&folder, word.as_ref());
+            // Of a pattern such as `.env*`, the fixed start is enough.
+            let fixed = word.split(['*', '?', '[']).next().unwrap_or(word);
+            let path = resolve(&folder, fixed.as_ref());
             (layout.is_secret(&path) || layout.is_keys(&path))
-                && path.exists()
+                && (path.exists() || (fixed != word && fixed.contains('/')))
                 && !self.rules.has(&format!("read {}", path.display()))
         });
         let approval = |title: &str, why: String, verb: &str| {
-            let rules = if secret.is_some() { Vec::new() } else { command::rules(line, verb) };
+            // In another folder the same words would run other code.
+            let rules = if secret.is_some() || folder != self.cwd { Vec::new() } else { command::rules(line, verb) };
             let why = secret.iter().fold(why, |why, file| format!("{why} It names {file}, which may hold secrets."));
             Some(Approval { title: title.into(), why: why.trim_start().into(), rules })
         };

@@ -7,6 +7,7 @@ use base64::Engine;
 use super::paths::{self, Place};
 use super::{CallContext, Outcome, Toolbox, args, output};
 use crate::context::{Effect, Image, ToolResult, brief_bytes, estimate, head, plural};
+use crate::sandbox::resolve;
 
 const PAGE_LINES: u64 = 2_000;
 /// A number on every line would add a fifth to the tokens.
@@ -24,6 +25,9 @@ pub fn run(tools: &Toolbox, place: &Place, args: &args::Read, context: &CallCont
 }
 
 fn read(tools: &Toolbox, place: &Place, args: &args::Read, context: &CallContext) -> io::Result<ToolResult> {
+    if place.real.is_dir() {
+        return entries(place, context);
+    }
     let (file, metadata) = paths::open(&place.real)?;
     let size = metadata.len();
     let mut reader = BufReader::with_capacity(64 * 1024, file);
@@ -31,7 +35,7 @@ fn read(tools: &Toolbox, place: &Place, args: &args::Read, context: &CallContext
     if let Some(media_type) = image_type(start) {
         return image(reader, media_type, size, context);
     }
-    let is_output = place.real.parent() == context.spill_path.parent();
+    let is_output = place.real.parent() == resolve(&tools.workspace.cwd, &context.spill_path).parent();
     if start.contains(&0) && !is_output {
         let size = brief_bytes(size);
         return Err(io::Error::other(format!("it is binary or UTF-16 ({size}); try file, iconv or xxd in the shell")));
@@ -94,6 +98,16 @@ fn read(tools: &Toolbox, place: &Place, args: &args::Read, context: &CallContext
     }
     let effects = vec![Effect::Read { path: place.shown.clone(), first, last }];
     Ok(ToolResult { effects, ..ToolResult::ok(text).with_outcome(plural((next - first) as usize, "line")) })
+}
+
+fn entries(folder: &Place, context: &CallContext) -> io::Result<ToolResult> {
+    let line = |entry: std::fs::DirEntry| {
+        format!("{}{}\n", entry.file_name().display(), if entry.path().is_dir() { "/" } else { "" })
+    };
+    let mut lines: Vec<String> = folder.real.read_dir()?.flatten().map(line).collect();
+    lines.sort_unstable();
+    let text = if lines.is_empty() { "[The folder is empty.]".into() } else { lines.concat() };
+    Ok(output::bound(text, context.bounds.whole, context).with_outcome(plural(lines.len(), "name")))
 }
 
 /// Passes up to `wanted` lines and says how many there were.

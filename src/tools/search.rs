@@ -18,7 +18,7 @@ use ignore::{WalkBuilder, WalkState};
 use super::args::{Glob, Grep, GrepMode};
 use super::paths::{self, Place};
 use super::{CallContext, Outcome, Workspace, lock, output};
-use crate::context::{ToolResult, estimate, plural};
+use crate::context::{estimate, plural};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// Without a mode, matches that take no more tokens than this come as lines, which saves a step.
@@ -248,5 +248,5 @@ pub fn grep(workspace: &Workspace, root: &Place, args: &Grep, context: &CallCont
         text += &format!("[Not searched: {first}{more}.]\n");
     }
     let outcome = if total == 0 { "no matches".into() } else { files };
-    Ok(ToolResult::with_outcome(output::bound(text, context.bounds.whole, context), outcome))
+    Ok(output::bound(workspace.redact(&text).into_owned(), context.bounds.whole, context).with_outcome(outcome))
 }

@@ -8,11 +8,11 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use memchr::memmem::Finder;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tokio::sync::oneshot;
 
 use super::args::Shell;
+use super::mask::Mask;
 use super::output::Output;
 use super::{CallContext, Outcome, Workspace, paths};
 use crate::context::{ToolResult, brief_bytes};
@@ -25,6 +25,9 @@ const DRAIN: Duration = Duration::from_millis(50);
 const BACKGROUND_START: Duration = Duration::from_millis(500);
 /// Longer than the sandbox takes to end a command by force.
 const STOPPING: Duration = Duration::from_secs(2);
+const FLOOD_BUFFER: usize = 256 * 1024;
+/// Lets a flood gather in the widened pipe, since waking us for every write would slow the command.
+const FLOOD_PAUSE: Duration = Duration::from_micros(150);
 
 /// What programs print when the sandbox has blocked them, in lower case.
 const BLOCKED: [&str; 13] = [
@@ -160,9 +163,11 @@ impl<'a> Follower<'a> {
                     return self.stop(format!("stopped at the output limit of {}", brief_bytes(limit)));
                 }
                 self.mask.pass(&mut self.buffer[..length], &mut self.output);
-                if length == self.buffer.len() && length < 256 * 1024 {
-                    self.buffer.resize(256 * 1024, 0);
+                if self.buffer.len() < FLOOD_BUFFER && self.output.bytes() > FLOOD_BUFFER as u64 {
+                    self.buffer.resize(FLOOD_BUFFER, 0);
                     self.process.widen_pipe();
+                } else if self.buffer.len() == FLOOD_BUFFER && length < FLOOD_BUFFER && cfg!(target_os = "linux") {
+                    std::thread::sleep(FLOOD_PAUSE);
                 }
             }
         }
@@ -243,6 +248,9 @@ impl<'a> Follower<'a> {
             let spill = self.context.spill_path.display();
             notes.push(format!("Still running as job {id}, with output in {spill} (to stop it, run: kill %{id})"));
             result.outcome = format!("job {id}");
+            if access == (Access::Project { network: false }) && self.workspace.sandbox.confines(access) {
+                notes.push("If the user is to open a port of it, run it with unsandboxed_reason instead".into());
+            }
         }
         if notes.is_empty() && result.text.is_empty() {
             notes.push("exit 0, no output".into());
@@ -275,43 +283,4 @@ fn sandbox_note(access: Access) -> Option<String> {
         "The sandbox blocks{network} credentials, and writes to git's config and hooks or outside the project and \
          $TMPDIR. If that is the cause and the command is needed, call again with unsandboxed_reason"
     ))
-}
-
-/// Stars out provider keys on the way to the spill, even one that arrives in two pieces.
-struct Mask {
-    keys: Vec<Finder<'static>>,
-    /// The end of the last chunk, if it could be the start of a key.
-    held: Vec<u8>,
-}
-
-impl Mask {
-    fn new(keys: &[String]) -> Self {
-        Self { keys: keys.iter().map(|key| Finder::new(key).into_owned()).collect(), held: Vec::new() }
-    }
-
-    fn pass(&mut self, chunk: &mut [u8], output: &mut Output) {
-        let mut joined = std::mem::take(&mut self.held);
-        let chunk = if joined.is_empty() {
-            chunk
-        } else {
-            joined.extend(&*chunk);
-            &mut joined[..]
-        };
-        for key in &self.keys {
-            let mut from = 0;
-            while let Some(at) = key.find(&chunk[from..]).map(|at| from + at) {
-                from = at + key.needle().len();
-                chunk[at..from].fill(b'*');
-            }
-        }
-        let starts = self.keys.iter().flat_map(|key| (1..key.needle().len()).map(|length| &key.needle()[..length]));
-        let unsure = starts.filter(|start| chunk.ends_with(start)).map(<[u8]>::len).max().unwrap_or(0);
-        let (sure, unsure) = chunk.split_at(chunk.len() - unsure);
-        output.push(sure);
-        self.held = unsure.to_vec();
-    }
-
-    fn flush(&mut self, output: &mut Output) {
-        output.push(&std::mem::take(&mut self.held));
-    }
 }

@@ -86,8 +86,11 @@ fn stored_keys_are_out_of_reach_even_inside_the_project() {
     bench.shell("true");
     fs::write(bench.home.join("keys.toml"), format!("other = \"stored-secret\"\nused = \"{KEY}\"")).unwrap();
     bench.fails("read", json!({"path": "../home/keys.toml"}), "provider keys");
+    bench.fails("grep", json!({"pattern": "no such text", "path": "/proc/self/environ"}), "provider keys");
     assert!(!bench.ok("grep", json!({"pattern": "stored", "path": ".."})).contains("stored-secret"));
     assert!(!bench.run("shell", json!({"command": "cat ../home/keys*"})).text.contains("stored-secret"));
+    transom::checkpoint::Checkpoints::new(&bench.root, &bench.home).take().unwrap();
+    blocked(&bench, "cat ../home/projects/*/checkpoints/HEAD");
     if is_whole(&bench) {
         blocked(&bench, "touch ../home/config.toml");
         blocked(&bench, "mv ../home ../moved");
@@ -160,6 +163,7 @@ fn ask_mode_shows_the_diff_or_command_and_remembers_rules() {
     bench.shell("ls && touch b");
     assert_eq!((bench.asked(), bench.workspace.rules()), (3, vec!["run touch b".into()]));
     bench.fails("shell", json!({"command": "touch b; rm a"}), "nobody to ask");
+    bench.fails("shell", json!({"command": "touch b", "workdir": ".."}), "nobody to ask");
     bench.fails("shell", json!({"command": "touch b", "unsandboxed_reason": "x"}), "nobody to ask");
 
     let again = Bench::with(Mode::Ask, |setup, _| {
@@ -186,6 +190,7 @@ fn leaving_the_sandbox_and_reading_secrets_ask_first() {
         bench.fails("edit", json!({"path": path, "old_string": "TOKEN=hus!", "new_string": ""}), "secrets");
         bench.fails("shell", json!({"command": format!("echo $(cat {path})")}), "secrets");
     }
+    bench.fails("shell", json!({"command": "cat .env*"}), "secrets");
     let found = bench.ok("grep", json!({"pattern": "TOKEN"}));
     assert_eq!(found, ".env.example\n1:TOKEN=\n[Not searched: .env (may hold secrets).]\n");
     bench.answer(Answer::Always);

@@ -27,7 +27,7 @@ fn commands_get_no_key_under_any_name() {
 
 #[test]
 fn credentials_in_the_home_folder_are_hidden_from_commands() {
-    let server = running("cat ~/notes ~/.ssh/* ~/.netr?");
+    let server = running("grep -rh . ~ --exclude-dir=transom --exclude-dir=shop");
     let place = Place::new(&server, Wire::Chat);
     sh(&place.home, "mkdir .ssh; echo made-up-secret | tee .ssh/id_rsa .netrc; echo readable > notes");
     place.exec("go").ok();

@@ -66,7 +66,6 @@ fn what_is_not_text_is_refused_with_its_cause() {
     for (path, cause) in [
         ("fifo", "not a regular file"),
         ("/dev/zero", "not a regular file"),
-        (".", "a folder"),
         ("blob", "binary"),
         ("a.png", "takes only text"),
         ("Main.go", "Did you mean Main.rs?"),
@@ -113,6 +112,7 @@ fn glob_takes_names_folders_and_absolute_patterns() {
     assert_eq!(glob("src/*.{rs,md}"), "src/b.rs\nsrc/d.md\n");
     assert_eq!(glob("src/**/*.rs"), "src/b.rs\nsrc/deep/c.rs\n");
     assert_eq!(glob(&format!("{}/built/*", bench.project.display())), "built/e.rs\n");
+    assert_eq!(bench.ok("read", json!({"path": "src"})), "b.rs\nd.md\ndeep/\n");
     assert!(glob("*.zig").starts_with("No files match"));
 }
 
