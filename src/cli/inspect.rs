@@ -1,7 +1,8 @@
 //! `transom inspect`: lists every agent's sessions, and reports on one or compares two.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -11,6 +12,7 @@ use super::tell;
 use crate::config::{Config, Flags};
 use crate::inspect::{self, Homes, Report, Row};
 use crate::session::Sessions;
+use crate::tui;
 
 /// A smaller file is read before a progress bar could be seen.
 const SLOW_BYTES: u64 = 32 << 20;
@@ -31,18 +33,21 @@ pub struct Arguments {
     set: Vec<String>,
 }
 
-pub fn run(arguments: Arguments) -> Result<()> {
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let config = Config::load(&Flags { set: arguments.set, ..Flags::default() })?;
     let homes = Homes::new(Sessions::new(&config.paths.data));
     let names = arguments.session.iter().chain(&arguments.other);
     let paths = names.map(|name| homes.find(name, &config.paths.project)).collect::<Result<Vec<_>>>()?;
+    if !arguments.json && paths.len() < 2 && io::stdout().is_terminal() && io::stdin().is_terminal() {
+        return tui::inspect::run(config, &homes, paths.first().map(PathBuf::as_path));
+    }
     let reports = paths.iter().map(|path| report(path, &config)).collect::<Result<Vec<_>>>()?;
     let text = match (reports.as_slice(), arguments.json) {
         ([], json) => {
             let found = homes.list(&config.paths.project);
             if found.is_empty() {
                 tell(&homes.none_found());
-                return Ok(());
+                return Ok(ExitCode::SUCCESS);
             }
             let objects = found.iter().map(|session| Ok(serde_json::to_string(session)? + "\n"));
             if json { objects.collect::<Result<String>>()? } else { plain(inspect::listing(&found, SystemTime::now())) }
@@ -52,7 +57,8 @@ pub fn run(arguments: Arguments) -> Result<()> {
         ([one], false) => plain(one.rows()),
         ([first, second, ..], false) => plain(inspect::comparison(first, second)),
     };
-    Ok(io::stdout().write_all(text.as_bytes())?)
+    io::stdout().write_all(text.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn plain(rows: Vec<Row>) -> String {

@@ -105,7 +105,7 @@ fn run(arguments: Arguments) -> Result<ExitCode> {
             return workbench(config, flags, None, opening);
         }
         Some(Command::Exec(arguments)) => return exec::run(arguments),
-        Some(Command::Inspect(arguments)) => inspect::run(arguments)?,
+        Some(Command::Inspect(arguments)) => return inspect::run(arguments),
         Some(Command::Sessions(arguments)) => sessions::run(arguments)?,
         Some(Command::Mcp(command)) => mcp::run(command, &Config::load(&Flags::default())?)?,
         Some(Command::Doctor(flags)) => return doctor::run(&flags),

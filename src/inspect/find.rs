@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Format;
 use super::import::lines::Lines;
 use super::import::{Meta, claude, codex, name};
-use crate::context::first_line;
+use super::thread::title_of;
 use crate::session::Sessions;
 
 /// A session whose first message doesn't come within this many lines is listed without it.
@@ -162,7 +162,7 @@ fn glance(format: Format, path: &Path) -> Option<Found> {
 
 impl Found {
     fn new(format: Format, path: &Path, cwd: Option<PathBuf>, message: &str) -> Option<Self> {
-        let (metadata, id, title) = (path.metadata().ok()?, id_of(path).to_owned(), first_line(message, 100));
+        let (metadata, id, title) = (path.metadata().ok()?, id_of(path).to_owned(), title_of(message));
         let (modified, bytes) = (metadata.modified().ok()?, metadata.len());
         Some(Self { format, id, path: path.to_owned(), cwd: cwd.unwrap_or_default(), title, modified, bytes })
     }

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 pub use find::{Found, Homes};
-pub use report::{Figures, Report};
+pub use report::Report;
 pub use resume::{import, resumable};
 pub use text::{Row, Voice, comparison, listing};
 pub use thread::{Cursor, Thread};
@@ -62,6 +62,8 @@ pub struct Inspected {
 /// A subagent's thread.
 pub struct Delegate {
     pub role: String,
+    /// The file that holds it.
+    pub path: PathBuf,
     pub thread: Thread,
 }
 

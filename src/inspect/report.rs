@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::ledger::{Charge, input_of};
+use super::ledger::Charge;
 use super::waste::{self, CacheMiss, Reread, Truncated};
 use super::what_if::{self, WhatIf};
 use super::{Format, Inspected, Skipped, Thread};
@@ -109,7 +109,7 @@ impl Figures {
         let compacts = |event: &&Happening| matches!(event, Happening::Changed(c) if c.kind == ChangeKind::Compact);
         Self {
             steps: history.timeline.len(),
-            peak_tokens: history.timeline.iter().map(input_of).max().unwrap_or(0),
+            peak_tokens: thread.peak(),
             compactions: history.log.iter().filter(compacts).count(),
             bill: thread.spent().into(),
         }

@@ -160,7 +160,7 @@ impl Report {
     fn shares(&self, page: &mut Page) {
         let row = |share: &Share| {
             let (name, part) = (first_line(&share.name, 28), percent(share.sent_tokens, self.sent()));
-            let bar = "█".repeat((share.sent_tokens as f64 * 16.0 / self.sent().max(1) as f64).round() as usize);
+            let bar = "━".repeat((share.sent_tokens as f64 * 16.0 / self.sent().max(1) as f64).round() as usize);
             vec![
                 name,
                 share.count.to_string(),
@@ -288,13 +288,29 @@ pub fn comparison(a: &Report, b: &Report) -> Vec<Row> {
 pub fn listing(sessions: &[Found], now: SystemTime) -> Vec<Row> {
     let mut page = Page::default();
     let rows = sessions.iter().map(|found| {
-        let age = span(now.duration_since(found.modified).unwrap_or_default().as_secs() / 60);
-        let folder = first_line(&found.cwd.file_name().unwrap_or_default().to_string_lossy(), 20);
         let id = found.id.chars().take(13).collect();
-        vec![id, found.format.name().into(), age, brief_bytes(found.bytes), folder, found.title.clone()]
+        vec![
+            id,
+            found.format.name().into(),
+            found.age(now),
+            brief_bytes(found.bytes),
+            found.folder(),
+            found.title.clone(),
+        ]
     });
     page.table(&["<id", "<agent", "age", "size", "<folder", "<first message"], rows);
     page.0
+}
+
+impl Found {
+    /// The name of the folder that it ran in.
+    pub fn folder(&self) -> String {
+        first_line(&self.cwd.file_name().unwrap_or_default().to_string_lossy(), 20)
+    }
+
+    pub fn age(&self, now: SystemTime) -> String {
+        span(now.duration_since(self.modified).unwrap_or_default().as_secs() / 60)
+    }
 }
 
 fn span(minutes: u64) -> String {

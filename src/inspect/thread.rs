@@ -1,7 +1,7 @@
 //! One agent's records, what they add up to, and the way back to any of its steps.
 
-use super::ledger::Ledger;
-use crate::context::{Body, History, ItemId, Record, Slot, Spending, first_line};
+use super::ledger::{Ledger, input_of};
+use crate::context::{Body, History, ItemId, Record, Slot, Spending, Tokens, first_line};
 
 /// How many copies of a history a [`Cursor`] keeps, so that going back replays only a part of the records.
 const WAYPOINTS: usize = 8;
@@ -43,6 +43,11 @@ impl Thread {
         spent
     }
 
+    /// The largest input of one of its steps.
+    pub fn peak(&self) -> Tokens {
+        self.history.timeline.iter().map(input_of).max().unwrap_or(0)
+    }
+
     /// When its first request left, in milliseconds after the Unix epoch.
     pub fn started(&self) -> i64 {
         self.history.timeline.first().map_or(0, |moment| moment.at)
@@ -60,9 +65,14 @@ impl Thread {
     }
 }
 
+/// The first words of a message, on one line.
+pub(super) fn title_of(message: &str) -> String {
+    first_line(&message.split_whitespace().take(60).collect::<Vec<_>>().join(" "), 100)
+}
+
 fn first_message<'a>(mut slots: impl Iterator<Item = &'a Slot>) -> String {
     let first = slots.find_map(|slot| match &slot.item.body {
-        Body::User(message) => Some(first_line(&message.text, 100)),
+        Body::User(message) => Some(title_of(&message.text)),
         _ => None,
     });
     first.unwrap_or_default()

@@ -10,6 +10,7 @@ pub mod context_pane;
 pub mod conversation;
 mod export;
 mod gauge;
+pub mod inspect;
 pub mod keymap;
 mod open;
 mod overlay;

@@ -91,6 +91,12 @@ pub fn sealed() -> crate::context::Native {
     serde_json::value::RawValue::from_string("{}".into()).expect("an empty object is JSON")
 }
 
+/// A notice is sent inside these tags, so it is kept without them.
+fn unwrapped(text: String) -> Body {
+    let inner = text.trim().strip_prefix("<system-reminder>").and_then(|rest| rest.strip_suffix("</system-reminder>"));
+    Body::Notice { text: inner.map(|inner| inner.trim().to_owned()).unwrap_or(text), topic: None }
+}
+
 impl<'a> Builder<'a> {
     pub fn new(format: Format, models: Models<'a>) -> Self {
         Self {
@@ -141,16 +147,14 @@ impl<'a> Builder<'a> {
     pub fn framing(&mut self, source: &str, text: String) {
         match self.opening && self.step.is_none() {
             true => self.input(Body::Instructions { source: source.into(), text }, false),
-            false => self.input(Body::Notice { text, topic: None }, true),
+            false => self.input(unwrapped(text), true),
         }
     }
 
     /// Something the agent tells the model about the work.
     pub fn notice(&mut self, text: String) {
-        let inner = text.trim().strip_prefix("<system-reminder>").and_then(|t| t.strip_suffix("</system-reminder>"));
-        let text = inner.map(|inner| inner.trim().to_owned()).unwrap_or(text);
         if !text.trim().is_empty() {
-            self.input(Body::Notice { text, topic: None }, false);
+            self.input(unwrapped(text), false);
         }
     }
 
@@ -264,7 +268,7 @@ impl<'a> Builder<'a> {
         let tokens = reported.saturating_sub(history.total());
         if !self.complete && tokens > 0 {
             let text = "The first request was this much larger than what the session file holds.".into();
-            let body = Body::Instructions { source: "tools and prompt not in the file".into(), text };
+            let body = Body::Instructions { source: "and tools, not in the file".into(), text };
             let id = history.next_id();
             self.lasting.push(id);
             self.lines.push(self.line);

@@ -98,14 +98,14 @@ pub fn read(path: &Path, models: Models, progress: Progress) -> Result<Inspected
     let mut reader = Reader::new(models, &mut skipped, &mut counted, &outputs);
     reader.file(path, progress)?;
     let (cwd, running_total) = (reader.threads[0].builder.cwd.clone(), reader.running_total.take());
-    let (main, mut subagents) = reader.finish();
+    let (main, mut subagents) = reader.finish(path);
     for file in subagent_files(path) {
         let mut reader = Reader::new(models, &mut skipped, &mut counted, &outputs);
         let meta = crate::text_file::read(&file.with_extension("meta.json")).ok().flatten().unwrap_or_default();
         let meta: Value = serde_json::from_str(&meta).unwrap_or_default();
         let role = meta["agentType"].as_str().unwrap_or("agent").to_owned();
         match reader.file(&file, &mut |_, _| {}) {
-            Ok(()) => subagents.push(Delegate { role, thread: reader.finish().0 }),
+            Ok(()) => subagents.push(Delegate { role, thread: reader.finish(&file).0, path: file }),
             Err(error) => skipped.files.push(format!("{error:#}")),
         }
     }
@@ -118,7 +118,7 @@ pub fn glance(record: &mut Value) -> (Option<PathBuf>, Option<String>) {
     let is_prompt = record["type"] == "user" && record["isMeta"] != true && record["isCompactSummary"] != true;
     let blocks = record.get_mut("message").filter(|_| is_prompt).map(blocks).unwrap_or_default();
     let typed = blocks.into_iter().map(|mut block| take(&mut block, "text")).find(|t| !t.is_empty() && !is_notice(t));
-    (record["cwd"].as_str().map(PathBuf::from), typed)
+    (record["cwd"].as_str().map(PathBuf::from), typed.map(as_typed))
 }
 
 /// They are in the session's folder or, for some old versions, beside the session, which they name.
@@ -171,10 +171,10 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn finish(self) -> (Thread, Vec<Delegate>) {
+    fn finish(self, path: &Path) -> (Thread, Vec<Delegate>) {
         let mut threads = self.threads.into_iter().map(|branch| branch.builder.finish());
         let main = threads.next().unwrap_or_default();
-        (main, threads.map(|thread| Delegate { role: "agent".into(), thread }).collect())
+        (main, threads.map(|thread| Delegate { role: "agent".into(), path: path.to_owned(), thread }).collect())
     }
 
     fn line(&mut self, text: &str, number: usize) -> serde_json::Result<()> {
@@ -269,7 +269,7 @@ impl<'a> Branch<'a> {
         }
         node.message = node.line;
         self.messages.push(node.line);
-        self.builder.user(UserMessage { text, images, steers });
+        self.builder.user(UserMessage { text: as_typed(text), images, steers });
     }
 
     fn attachment(&mut self, mut attachment: Value, rendered: Value, node: &mut Node) {
@@ -315,14 +315,36 @@ fn reply(builder: &mut Builder, mut message: Value, counted: &mut HashSet<String
         (input > 0).then_some(Usage { input, cache_read, cache_write, output, reasoning: thought }).or(step.usage);
     step.long_cache = count(&counts["cache_creation"]["ephemeral_1h_input_tokens"]) > cache_write / 2;
     for mut block in blocks(&mut message) {
-        builder.write(match take(&mut block, "type").as_str() {
+        let body = match take(&mut block, "type").as_str() {
             "thinking" | "redacted_thinking" => reasoning(take(&mut block, "thinking")),
             "tool_use" => {
                 let (call_id, name) = (take(&mut block, "id"), take(&mut block, "name"));
-                Body::Call(Call { call_id, name, arguments: block["input"].to_string(), native: None })
+                Body::Call(Call { call_id, name, arguments: arguments(block, &builder.cwd), native: None })
             }
             _ => Body::Assistant(Said { text: take(&mut block, "text"), native: None }),
-        });
+        };
+        builder.write(body);
+    }
+}
+
+/// Paths inside the working folder become relative, so that they fit a line and hold in another checkout.
+fn arguments(mut call: Value, cwd: &Path) -> String {
+    for key in ["/input/file_path", "/input/path"] {
+        if let Some(Value::String(path)) = call.pointer_mut(key)
+            && let Ok(inside) = Path::new(path).strip_prefix(cwd)
+        {
+            *path = if inside.as_os_str().is_empty() { ".".into() } else { inside.display().to_string() };
+        }
+    }
+    call["input"].to_string()
+}
+
+/// A slash command is stored in tags.
+fn as_typed(text: String) -> String {
+    let between = |tag: &str| Some(text.split_once(&format!("<{tag}>"))?.1.split_once(&format!("</{tag}>"))?.0);
+    match between("command-name").filter(|_| text.starts_with("<command-message>")) {
+        Some(name) => format!("{name} {}", between("command-args").unwrap_or_default()).trim_end().to_owned(),
+        None => text,
     }
 }
 

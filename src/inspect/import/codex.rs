@@ -71,7 +71,7 @@ pub fn read(path: &Path, models: Models, progress: Progress) -> Result<Inspected
     for (path, meta) in rollouts::descendants(path, &meta.id, &neighbours) {
         let mut reader = Reader::new(models, &mut skipped, if meta.forked { &counted } else { &nothing });
         match reader.thread(&path, &meta, &neighbours, &mut |_, _| {}) {
-            Ok(()) => subagents.push(Delegate { role: meta.role, thread: reader.builder.finish() }),
+            Ok(()) => subagents.push(Delegate { role: meta.role, path, thread: reader.builder.finish() }),
             Err(error) => skipped.files.push(format!("{error:#}")),
         }
     }

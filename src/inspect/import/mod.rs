@@ -63,8 +63,9 @@ fn journal(path: &Path, progress: Progress) -> Result<Inspected> {
     let (mut main, cwd) = replay(&store, &mut skipped, progress)?;
     let mut subagents = Vec::new();
     for subagent in &main.history.subagents {
-        match replay(&store.subagent(subagent.number), &mut skipped, &mut |_, _| {}) {
-            Ok((thread, _)) => subagents.push(Delegate { role: subagent.role.clone(), thread }),
+        let own = store.subagent(subagent.number);
+        match replay(&own, &mut skipped, &mut |_, _| {}) {
+            Ok((thread, _)) => subagents.push(Delegate { role: subagent.role.clone(), path: own.journal, thread }),
             Err(error) => skipped.files.push(error.to_string()),
         }
     }

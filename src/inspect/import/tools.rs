@@ -1,10 +1,16 @@
 //! Works out what another agent's calls did: the files they read and changed, their plans, their exit codes.
 
+use std::fmt::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::Value;
+use similar::TextDiff;
 
 use crate::context::{Call, Effect, ToolResult};
+
+/// After this long, a diff settles for a rougher answer.
+const DIFF_TIME: Duration = Duration::from_millis(20);
 
 /// Fills in the result's effects and outcome.
 pub fn interpret(call: &Call, result: &mut ToolResult, cwd: &Path) {
@@ -20,7 +26,7 @@ pub fn interpret(call: &Call, result: &mut ToolResult, cwd: &Path) {
         let whole: PathBuf = cwd.join(text(&["workdir"]).unwrap_or_default()).join(path).components().collect();
         whole.strip_prefix(cwd).map(Path::to_owned).unwrap_or(whole)
     };
-    let changed = |path: &str| Effect::Changed { path: locate(path), diff: String::new() };
+    let changed = |(path, diff): (&str, String)| Effect::Changed { path: locate(path), diff };
     let shown = memchr::memchr_iter(b'\n', result.text.as_bytes()).count() as u64;
     let read = |(path, first, last): (String, u64, u64)| Effect::Read {
         path: locate(&path),
@@ -30,13 +36,17 @@ pub fn interpret(call: &Call, result: &mut ToolResult, cwd: &Path) {
     let (path, command) = (text(&["file_path", "notebook_path"]), text(&["command", "cmd"]));
     result.effects = match (call.name.as_str(), path, command) {
         ("Read", Some(path), _) => vec![read((path.into(), arguments["offset"].as_u64().unwrap_or(1), u64::MAX))],
-        ("Edit" | "MultiEdit" | "Write" | "NotebookEdit", Some(path), _) => vec![changed(path)],
+        ("Edit" | "MultiEdit" | "Write" | "NotebookEdit", Some(path), _) => {
+            vec![changed((path, as_patch(&locate(path), &arguments)))]
+        }
         ("TodoWrite" | "update_plan", ..) => {
             let steps = arguments.get("todos").or(arguments.get("plan")).cloned().unwrap_or_default();
             serde_json::from_value(steps).map(Effect::Plan).into_iter().collect()
         }
-        ("apply_patch", ..) => patched(text(&["input"]).unwrap_or(&call.arguments)).map(changed).collect(),
-        (_, _, Some(command)) if command.starts_with("apply_patch") => patched(command).map(changed).collect(),
+        ("apply_patch", ..) => patched(text(&["input"]).unwrap_or(&call.arguments)).into_iter().map(changed).collect(),
+        (_, _, Some(command)) if command.starts_with("apply_patch") => {
+            patched(command).into_iter().map(changed).collect()
+        }
         (_, _, Some(command)) => {
             command.split([';', '\n']).flat_map(|c| c.split("&&")).flat_map(printed).map(read).collect()
         }
@@ -44,8 +54,29 @@ pub fn interpret(call: &Call, result: &mut ToolResult, cwd: &Path) {
     };
 }
 
-fn patched(patch: &str) -> impl Iterator<Item = &str> {
-    patch.lines().filter_map(|line| Some(line.strip_prefix("*** ")?.split_once(" File: ")?.1.trim()))
+/// Each file of a patch, with its section.
+fn patched(patch: &str) -> Vec<(&str, String)> {
+    let mut files: Vec<(&str, String)> = Vec::new();
+    for line in patch.split_inclusive('\n').take_while(|line| !line.starts_with("*** End Patch")) {
+        let heading = line.strip_prefix("*** ").and_then(|rest| rest.split_once(" File: "));
+        files.extend(heading.map(|(_, path)| (path.trim(), String::new())));
+        files.last_mut().into_iter().for_each(|(_, section)| *section += line);
+    }
+    files
+}
+
+/// A replacement or a whole new file, as a section of a patch.
+fn as_patch(path: &Path, arguments: &Value) -> String {
+    let mut patch = format!("*** Update File: {}\n", path.display());
+    for edit in arguments["edits"].as_array().map_or(std::slice::from_ref(arguments), Vec::as_slice) {
+        let text = |keys: &[&str]| keys.iter().find_map(|key| edit[key].as_str()).unwrap_or_default();
+        let (old, new) = (text(&["old_string"]), text(&["new_string", "content", "new_source"]));
+        patch += "@@\n";
+        for change in TextDiff::configure().timeout(DIFF_TIME).diff_lines(old, new).iter_all_changes() {
+            let _ = write!(patch, "{}{change}", change.tag());
+        }
+    }
+    patch
 }
 
 /// Both agents put the code on a line of its own, in a short header.

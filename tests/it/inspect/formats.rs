@@ -1,7 +1,7 @@
 //! What each format's records come to.
 
 use serde_json::{Value, json};
-use transom::context::Policy;
+use transom::context::{Effect, Policy};
 use transom::inspect::{Cause, Cursor, Report};
 
 use super::files::*;
@@ -34,8 +34,25 @@ fn claude_replies_over_several_lines_are_one_step() {
     assert_eq!((report.truncated[0].missing, report.truncated[0].unit), (31_000, "characters"));
     assert_eq!((report.rereads[0].repeats, report.rereads[0].after_compaction), (1, 1));
     assert_eq!(report.cache_misses.iter().map(|m| (m.step, m.cause)).collect::<Vec<_>>(), [(3, Cause::Expired)]);
-    let expected = ["prompt tools and prompt not in the file", "summary So far: the key.", "Bash git status"];
+    let expected = ["prompt and tools, not in the file", "summary So far: the key.", "Bash git status"];
     assert_eq!(window(&session.main.history)[..3], expected);
+}
+
+#[test]
+fn claude_edits_commands_and_cleared_results_are_understood() {
+    let edit = json!({ "file_path": "/shop/src/cart.rs", "old_string": "a\nb", "new_string": "a\nc" });
+    let cleared = json!({ "type": "system", "subtype": "microcompact_boundary", "microcompactMetadata": { "compactedToolIds": ["a"] } });
+    let claude = Claude::default()
+        .user("<command-message>fix</command-message>\n<command-name>/fix</command-name>\n<command-args>cart</command-args>")
+        .call("m1", "a", "Edit", edit, [900, 0, 9])
+        .result("a", &words(600))
+        .record(cleared);
+    let history = load(&claude.lines).main.history;
+    assert_eq!(window(&history)[..3], ["prompt and tools, not in the file", "you /fix cart", "Edit src/cart.rs"]);
+    let result = history.window()[3];
+    let diff = "*** Update File: src/cart.rs\n@@\n a\n-b\n+c\n".into();
+    assert!(result.stubbed);
+    assert_eq!(history[result.id].effects(), [Effect::Changed { path: "src/cart.rs".into(), diff }]);
 }
 
 #[test]

@@ -5,3 +5,4 @@ mod files;
 mod formats;
 mod fuzz;
 mod resume;
+mod screen;
