@@ -7,6 +7,7 @@ pub mod checkpoint;
 pub mod cli;
 pub mod config;
 pub mod context;
+pub mod demo;
 pub mod extend;
 pub mod inspect;
 pub mod provider;

@@ -49,6 +49,12 @@ enum Command {
     Inspect(inspect::Arguments),
     /// List or delete sessions
     Sessions(sessions::Arguments),
+    /// Try transom on a throwaway project with a scripted model: no key and no network
+    Demo {
+        /// A built-in theme
+        #[arg(long, value_name = "NAME")]
+        theme: Option<String>,
+    },
     /// Add, list or remove MCP servers
     #[command(subcommand)]
     Mcp(mcp::Command),
@@ -108,6 +114,7 @@ fn run(arguments: Arguments) -> Result<ExitCode> {
         Some(Command::Inspect(arguments)) => return inspect::run(arguments),
         Some(Command::Sessions(arguments)) => sessions::run(arguments)?,
         Some(Command::Mcp(command)) => mcp::run(command, &Config::load(&Flags::default())?)?,
+        Some(Command::Demo { theme }) => return Ok(farewell(crate::demo::run(theme)?)),
         Some(Command::Doctor(flags)) => return doctor::run(&flags),
         Some(Command::Trust) => trust()?,
         Some(Command::Completions { shell }) => {
@@ -121,7 +128,14 @@ fn run(arguments: Arguments) -> Result<ExitCode> {
 }
 
 fn workbench(config: Config, flags: Flags, prompt: Option<String>, opening: Opening) -> Result<ExitCode> {
-    Ok(match tui::run(Launch { config, flags, prompt, opening })? {
+    Ok(farewell(match tui::run(Launch { config, flags, prompt, opening })? {
+        Exit::Demo => crate::demo::run(None)?,
+        exit => exit,
+    }))
+}
+
+fn farewell(exit: Exit) -> ExitCode {
+    match exit {
         Exit::Left(id) => {
             tell(&format!("To continue this session: transom resume {id}"));
             ExitCode::SUCCESS
@@ -129,7 +143,7 @@ fn workbench(config: Config, flags: Flags, prompt: Option<String>, opening: Open
         Exit::Signal(signal) => ExitCode::from(128 + signal as u8),
         Exit::Crashed => ExitCode::FAILURE,
         Exit::Quit | Exit::Setup | Exit::Demo => ExitCode::SUCCESS,
-    })
+    }
 }
 
 /// The prompt, followed by whatever is piped in.

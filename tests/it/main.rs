@@ -3,6 +3,7 @@
 pub mod support;
 
 mod checkpoint;
+mod demo;
 mod doctor;
 mod extend;
 mod extend_exec;
@@ -11,6 +12,7 @@ mod extend_server;
 mod inspect;
 mod providers;
 mod sandbox;
+mod terminal;
 mod tools_bench;
 mod tools_exec;
 mod tools_files;

@@ -101,7 +101,7 @@ impl Pager {
             None => {
                 let seen = self.seen.iter().map(|seen| seen.end.saturating_sub(seen.start)).sum();
                 let legend = Span::styled(format!("the model saw {}", size(seen)), theme.dim);
-                return put(buf, left, 0, &vec![Span::styled("▌ ", theme.seen), legend].into());
+                return put(buf, left, 0, &vec![Span::styled("  ▌", theme.seen), legend].into());
             }
         };
         put(buf, left, 0, &Span::styled(fit(&format!(" {message}"), left.width), style).into());

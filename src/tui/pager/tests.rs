@@ -40,7 +40,7 @@ fn the_gutter_marks_what_the_model_saw() {
     ▌  2 entry 2
        3 entry 3
        4 entry 4
-    ▌ the model saw 25 B         line 1 of 20 · 171 B
+      ▌the model saw 25 B        line 1 of 20 · 171 B
     ");
     pager.action(Action::NextSeen);
     assert!(shown(&mut pager).contains("▌ 20 entry 20\n"));

@@ -153,7 +153,7 @@ impl Diff {
                 (Sign::Kept, add(new_side, new))
             }
         };
-        self.number_width = self.number_width.max(number.map_or(0, |number| number.to_string().len() + 1));
+        self.number_width = self.number_width.max(number.map_or(0, |number| number.max(100).to_string().len() + 1));
         Row::Code { sign, number, side, line, partner: None }
     }
 

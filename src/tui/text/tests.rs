@@ -161,14 +161,14 @@ fn a_diff_shows_files_numbers_and_changed_words() {
         +++ new note here\n@@ -20 +20 @@ tail\n-limit = 10\n+limit = 25\n--- /dev/null\n+++ b/n.rs\n@@ -0,0 +1 @@\n+fn n() {}\n";
     insta::assert_snapshot!(plain(&diff(text, &theme)), @r"
     q.sql
-     9   select 1;
-    10 - -- old note here
-    10 + ++ new note here
+      9   select 1;
+     10 - -- old note here
+     10 + ++ new note here
     ⋯ tail
-    20 - limit = 10
-    20 + limit = 25
+     20 - limit = 10
+     20 + limit = 25
     n.rs (new)
-     1 + fn n() {}
+      1 + fn n() {}
     ");
     assert!(styled(&diff(text, &theme), |style| style.bg == theme.added_word.bg).contains(&"25".into()));
     eventually(|| {
