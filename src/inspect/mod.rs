@@ -62,9 +62,16 @@ pub struct Inspected {
 /// A subagent's thread.
 pub struct Delegate {
     pub role: String,
+    pub task: String,
     /// The file that holds it.
     pub path: PathBuf,
     pub thread: Thread,
+}
+
+impl Delegate {
+    fn new(role: String, path: PathBuf, thread: Thread) -> Self {
+        Self { role, task: thread.task(), path, thread }
+    }
 }
 
 /// What could not be read.

@@ -129,7 +129,7 @@ impl Report {
         }
         let subagents = session.subagents.iter().map(|subagent| SubagentFigures {
             role: subagent.role.clone(),
-            task: subagent.thread.task(),
+            task: subagent.task.clone(),
             figures: Figures::of(&subagent.thread),
         });
         let written = main.records.iter().filter(|record| matches!(record, Record::Reply(_))).flat_map(Record::items);

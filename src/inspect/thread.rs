@@ -59,7 +59,7 @@ impl Thread {
     }
 
     /// The start of the last message before its first step. A forked subagent has its parent's before that.
-    pub fn task(&self) -> String {
+    pub(super) fn task(&self) -> String {
         let opening: Vec<&Slot> = self.history.all().take_while(|slot| slot.step == 0).collect();
         first_message(opening.into_iter().rev())
     }

@@ -12,12 +12,14 @@ use super::Thread;
 use super::ledger::input_of;
 use super::waste::{CacheMiss, Cause};
 use crate::context::{
-    Body, By, Call, Change, Edit, Effect, Entry, History, Item, ItemId, Moment, Policy, Prices, Record, Reply, Said,
-    Slot, Spending, Summary, Tokens, ToolResult, Usage, subject,
+    Body, By, Call, Change, Edit, Effect, Entry, Fold, History, Item, ItemId, Moment, Policy, Prices, Record, Reply,
+    Said, Slot, Spending, Summary, Tokens, ToolResult, Usage, subject,
 };
 
-/// For a session with no summary to go by.
+/// For a session with no larger summary to go by.
 const USUAL_SUMMARY: Tokens = 2_000;
+/// How many items that have left the window are kept, for a rewind to bring back.
+const MOST_FOLDED: usize = 2_000;
 /// In plain input tokens for each million, so that a bill can be compared without knowing its prices.
 const RELATIVE: Prices = Prices { input: 1e6, cache_read: 0.1e6, cache_write: Some(1.25e6), output: 5e6, step: None };
 
@@ -50,6 +52,9 @@ struct Replay<'a> {
     ids: HashMap<ItemId, ItemId>,
     /// The last request, which the server's cache holds.
     cached: Vec<Entry>,
+    steps: usize,
+    /// The step's reported input over its items' sizes: 1, unless the file and its usage disagree.
+    scale: f64,
     /// How many calls the last reply made.
     calls: usize,
     summary: Tokens,
@@ -71,14 +76,18 @@ pub fn replay(thread: &Thread, policy: &Policy, misses: &[CacheMiss]) -> WhatIf 
     let actual = &thread.history;
     let priced = thread.ledger.prices.iter().all(Option::is_some);
     let summaries = actual.all().filter(|slot| matches!(slot.item.body, Body::Summary(_)));
+    let mut summaries: Vec<Tokens> = summaries.map(|slot| slot.item.tokens).collect();
+    summaries.sort_unstable();
     let mut replay = Replay {
         actual,
         policy,
         history: History::default(),
         ids: HashMap::new(),
         cached: Vec::new(),
+        steps: 0,
+        scale: 1.0,
         calls: 0,
-        summary: summaries.map(|slot| slot.size).fold(USUAL_SUMMARY, Tokens::max),
+        summary: summaries.get(summaries.len() / 2).map_or(USUAL_SUMMARY, |median| USUAL_SUMMARY.max(*median)),
         summaries_known: thread.summaries.input > 0,
         writes: actual.timeline.iter().any(|moment| moment.usage.cache_write > 0),
         prices: None,
@@ -96,7 +105,7 @@ pub fn replay(thread: &Thread, policy: &Policy, misses: &[CacheMiss]) -> WhatIf 
     let outside = misses.iter().filter(|miss| !matches!(miss.cause, Cause::Compaction | Cause::Edit));
     let missed: Vec<usize> = outside.map(|miss| miss.step).collect();
     for record in &thread.records {
-        let step = replay.history.timeline.len();
+        let step = replay.steps;
         match record {
             _ if record.items().iter().any(|item| actual.get(item.id).is_none()) => {}
             Record::Model(model) => {
@@ -125,6 +134,43 @@ impl Replay<'_> {
         self.history.apply(&Record::Change(change), 0);
     }
 
+    /// Starts a history that holds only the window. Pricing a prune copies the whole history, which would
+    /// otherwise make each turn of a long session slower than the last.
+    fn forget_the_past(&mut self) {
+        let old = std::mem::take(&mut self.history);
+        self.history.apply(&Record::Model(old.model.clone()), 0);
+        let renumbered: HashMap<ItemId, ItemId> =
+            old.window().iter().map(|entry| entry.id).zip((0..).map(ItemId)).collect();
+        let item = |entry: &Entry| {
+            Arc::new(Item {
+                id: renumbered[&entry.id],
+                tokens: old.size(*entry),
+                body: old[entry.id].item.body.clone(),
+            })
+        };
+        let is_written =
+            |entry: &Entry| matches!(old[entry.id].item.body, Body::Assistant(_) | Body::Reasoning(_) | Body::Call(_));
+        for run in old.window().chunk_by(|a, b| is_written(a) && is_written(b) && old[a.id].step == old[b.id].step) {
+            let record = if is_written(&run[0]) {
+                Record::Reply(Reply { items: run.iter().map(item).collect(), ..Reply::default() })
+            } else if old[run[0].id].is_fold() {
+                Record::Change(Change {
+                    by: By::Upkeep,
+                    edit: Edit::Compact(Fold { item: item(&run[0]), covers: Vec::new() }),
+                })
+            } else {
+                Record::Add(item(&run[0]))
+            };
+            self.history.apply(&record, 0);
+        }
+        self.ids.retain(|_, id| renumbered.get(id).map(|new| *id = *new).is_some());
+        self.cached = self
+            .cached
+            .iter()
+            .map_while(|entry| Some(Entry { id: *renumbered.get(&entry.id)?, stubbed: false }))
+            .collect();
+    }
+
     /// A copy of an item with only what the rules look at.
     fn copy(&mut self, slot: &Slot, offset: usize, tokens: Tokens) -> Arc<Item> {
         let body = match &slot.item.body {
@@ -150,8 +196,11 @@ impl Replay<'_> {
         let mut tokens = slot.size;
         match &slot.item.body {
             // Other agents send theirs again after each compaction.
-            Body::Instructions { .. } | Body::Tools { .. } if !self.history.timeline.is_empty() => return,
+            Body::Instructions { .. } | Body::Tools { .. } if self.steps > 0 => return,
             Body::User(_) if slot.starts_turn() => {
+                if self.history.next_id().0 as usize > self.history.window().len() + MOST_FOLDED {
+                    self.forget_the_past();
+                }
                 if let Some(change) = self.policy.prune_between_tasks(&self.history) {
                     self.result.prunes += 1;
                     self.apply(change);
@@ -181,19 +230,22 @@ impl Replay<'_> {
         let usage = Usage { input: input_of(moment), ..moment.usage };
         self.result.actual.peak_tokens = self.result.actual.peak_tokens.max(usage.input);
         self.result.actual.pay(&usage, self.prices);
+        self.scale = f64::from(usage.input) / moment.segments.iter().map(|size| f64::from(*size)).sum::<f64>().max(1.0);
 
+        let most_cached = if cold { usage.cache_read } else { Tokens::MAX };
         if let Some(stretch) = self.policy.due_stretch(&self.history) {
             self.result.transom.compactions += 1;
-            self.send(self.summary, if cold { usage.cache_read } else { Tokens::MAX });
+            self.send(self.summary, most_cached);
             let size = self.summary;
             self.apply(self.history.compaction(stretch, Summary::default(), By::Policy, |_| size));
         }
         if self.history.total() > self.policy.limits(&self.history).budget {
             self.policy.make_room(&self.history).into_iter().flatten().for_each(|change| self.apply(change));
         }
-        self.result.transom.peak_tokens = self.result.transom.peak_tokens.max(self.history.total());
-        self.send(usage.output, if cold { usage.cache_read } else { Tokens::MAX });
+        let input = self.send(usage.output, most_cached);
+        self.result.transom.peak_tokens = self.result.transom.peak_tokens.max(input);
 
+        self.steps += 1;
         self.history.apply(&Record::Request(0), 0);
         let actual = self.actual;
         let items =
@@ -204,13 +256,16 @@ impl Replay<'_> {
     }
 
     /// Pays for sending the window, of which the cache serves what is unchanged, up to `most_cached`.
-    fn send(&mut self, output: Tokens, most_cached: Tokens) {
+    /// Returns its size.
+    fn send(&mut self, output: Tokens, most_cached: Tokens) -> Tokens {
         let window = self.history.window();
         let same = window.iter().zip(&self.cached).take_while(|(now, before)| now == before).count();
-        let (input, cache_read) = (self.history.total(), self.history.sum(&window[..same]).min(most_cached));
+        let size = |entries| (f64::from(self.history.sum(entries)) * self.scale).round() as Tokens;
+        let (input, cache_read) = (size(window), size(&window[..same]).min(most_cached));
         let cache_write = if self.writes { input - cache_read } else { 0 };
         self.result.transom.pay(&Usage { input, cache_read, cache_write, output, reasoning: 0 }, self.prices);
         self.cached = window.to_vec();
+        input
     }
 
     fn their_change(&mut self, change: &Change) {
@@ -223,7 +278,7 @@ impl Replay<'_> {
             Edit::Compact(_) => {
                 self.result.actual.compactions += 1;
                 // Where the file doesn't say what a summary cost, it pays as transom's do: the window, from the cache.
-                if let Some(last) = self.history.timeline.len().checked_sub(1).filter(|_| !self.summaries_known) {
+                if let Some(last) = self.steps.checked_sub(1).filter(|_| !self.summaries_known) {
                     let input = input_of(&self.actual.timeline[last]);
                     let cache_read = if self.actual.spent.cached > 0 { input } else { 0 };
                     let usage = Usage { input, cache_read, output: self.summary, ..Usage::default() };

@@ -6,10 +6,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::tools;
+use serde_json::Value;
+
+use super::{take, take_list, tools};
 use crate::context::{
     Body, By, Change, Edit, Fold, Item, ItemId, ModelInUse, Record, Reply, Said, Spending, Summary, Tokens, ToolResult,
-    Usage, UserMessage, estimate,
+    ToolSpec, Usage, UserMessage, estimate,
 };
 use crate::inspect::{Format, Models, Thread};
 
@@ -141,6 +143,23 @@ impl<'a> Builder<'a> {
             self.lasting.push(self.thread.history.next_id());
             self.input(body, false);
         }
+    }
+
+    /// Definitions in either vendor's form, which Codex groups in namespaces.
+    pub fn tools(&mut self, source: &str, definitions: Vec<Value>) {
+        let members =
+            |mut tool: Value| if tool["tools"].is_array() { take_list(&mut tool, "tools") } else { vec![tool] };
+        let spec = |mut tool: Value| ToolSpec {
+            name: take(&mut tool, "name"),
+            description: take(&mut tool, "description"),
+            parameters: tool.get("input_schema").unwrap_or(&tool["parameters"]).clone(),
+            grammar: tool["format"]["definition"].as_str().map(str::to_owned),
+        };
+        self.complete = true;
+        self.prompt(Body::Tools {
+            source: source.into(),
+            specs: definitions.into_iter().flat_map(members).map(spec).collect(),
+        });
     }
 
     /// What the agent tells the model about its tools, its rules and its surroundings.

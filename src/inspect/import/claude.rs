@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 use super::builder::{Builder, reasoning};
 use super::lines::Lines;
 use super::{PROGRESS_EVERY, count, take, take_list};
-use crate::context::{Body, Call, Image, Said, Spending, Spill, Summary, ToolResult, ToolSpec, Usage, UserMessage};
+use crate::context::{Body, Call, Image, Said, Spending, Spill, Summary, ToolResult, Usage, UserMessage};
 use crate::inspect::find::session_files;
 use crate::inspect::{Delegate, Format, Inspected, Models, Progress, Skipped, Thread};
 
@@ -105,7 +105,7 @@ pub fn read(path: &Path, models: Models, progress: Progress) -> Result<Inspected
         let meta: Value = serde_json::from_str(&meta).unwrap_or_default();
         let role = meta["agentType"].as_str().unwrap_or("agent").to_owned();
         match reader.file(&file, &mut |_, _| {}) {
-            Ok(()) => subagents.push(Delegate { role, thread: reader.finish(&file).0, path: file }),
+            Ok(()) => subagents.push(Delegate::new(role, file.clone(), reader.finish(&file).0)),
             Err(error) => skipped.files.push(format!("{error:#}")),
         }
     }
@@ -174,7 +174,7 @@ impl<'a> Reader<'a> {
     fn finish(self, path: &Path) -> (Thread, Vec<Delegate>) {
         let mut threads = self.threads.into_iter().map(|branch| branch.builder.finish());
         let main = threads.next().unwrap_or_default();
-        (main, threads.map(|thread| Delegate { role: "agent".into(), path: path.to_owned(), thread }).collect())
+        (main, threads.map(|thread| Delegate::new("agent".into(), path.to_owned(), thread)).collect())
     }
 
     fn line(&mut self, text: &str, number: usize) -> serde_json::Result<()> {
@@ -349,17 +349,11 @@ fn as_typed(text: String) -> String {
 }
 
 fn prompt(builder: &mut Builder, mut shape: Value) {
-    let spec = |mut tool: Value| ToolSpec {
-        name: take(&mut tool, "name"),
-        description: take(&mut tool, "description"),
-        parameters: tool.get_mut("input_schema").map(Value::take).unwrap_or_default(),
-        grammar: None,
-    };
-    let specs: Vec<ToolSpec> = take_list(&mut shape, "tools").into_iter().map(spec).collect();
-    if !specs.is_empty() && !std::mem::replace(&mut builder.complete, true) {
+    let tools = take_list(&mut shape, "tools");
+    if !tools.is_empty() && !builder.complete {
         let text = flatten(take_list(&mut shape, "system")).0;
         builder.prompt(Body::Instructions { source: "system prompt".into(), text });
-        builder.prompt(Body::Tools { source: "Claude Code".into(), specs });
+        builder.tools("Claude Code", tools);
     }
 }
 

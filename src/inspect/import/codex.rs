@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 use super::builder::{Builder, reasoning, sealed};
 use super::lines::Lines;
 use super::rollouts::{self, Meta};
-use super::{PROGRESS_EVERY, count, take, take_list};
+use super::{PROGRESS_EVERY, count, take, take_list, tools};
 use crate::context::{Body, Call, Image, Said, Spending, Summary, ToolResult, Usage, UserMessage};
 use crate::inspect::{Delegate, Format, Inspected, Models, Progress, Skipped};
 
@@ -48,7 +48,8 @@ struct Line<'a> {
 struct Reader<'a> {
     builder: Builder<'a>,
     skipped: &'a mut Skipped,
-    has_meta: bool,
+    /// Set by the first `session_meta`. For newer models a message repeats it, and it is sent only once.
+    system_prompt: Option<String>,
     /// The thread's running totals at each usage so far. One that repeats is the same response again.
     counted: HashSet<[u32; 2]>,
     /// The same for the thread that this one was forked from.
@@ -71,7 +72,10 @@ pub fn read(path: &Path, models: Models, progress: Progress) -> Result<Inspected
     for (path, meta) in rollouts::descendants(path, &meta.id, &neighbours) {
         let mut reader = Reader::new(models, &mut skipped, if meta.forked { &counted } else { &nothing });
         match reader.thread(&path, &meta, &neighbours, &mut |_, _| {}) {
-            Ok(()) => subagents.push(Delegate { role: meta.role, path, thread: reader.builder.finish() }),
+            Ok(()) => {
+                let found = Delegate::new(meta.role, path, reader.builder.finish());
+                subagents.push(Delegate { task: meta.task.unwrap_or(found.task), ..found });
+            }
             Err(error) => skipped.files.push(format!("{error:#}")),
         }
     }
@@ -90,7 +94,16 @@ pub fn glance(record: &mut Value) -> (Option<PathBuf>, Option<String>) {
 impl<'a> Reader<'a> {
     fn new(models: Models<'a>, skipped: &'a mut Skipped, inherited: &'a HashSet<[u32; 2]>) -> Self {
         let (builder, counted) = (Builder::new(Format::Codex, models), HashSet::new());
-        Self { builder, skipped, has_meta: false, counted, inherited, mirrored: None, usage_led: false, asked: None }
+        Self {
+            builder,
+            skipped,
+            system_prompt: None,
+            counted,
+            inherited,
+            mirrored: None,
+            usage_led: false,
+            asked: None,
+        }
     }
 
     /// Reads a rollout, after the ones that hold its beginning.
@@ -151,10 +164,11 @@ impl<'a> Reader<'a> {
     }
 
     fn meta(&mut self, meta: Value) {
-        if !std::mem::replace(&mut self.has_meta, true) {
+        if self.system_prompt.is_none() {
             self.builder.cwd = meta["cwd"].as_str().unwrap_or_default().into();
-            if let Some(text) = meta["base_instructions"]["text"].as_str() {
-                self.builder.prompt(Body::Instructions { source: "system prompt".into(), text: text.into() });
+            let text = self.system_prompt.insert(meta["base_instructions"]["text"].as_str().unwrap_or_default().into());
+            if !text.is_empty() {
+                self.builder.prompt(Body::Instructions { source: "system prompt".into(), text: text.clone() });
             }
         }
     }
@@ -215,6 +229,8 @@ impl<'a> Reader<'a> {
                 self.write(Body::Assistant(Said { text: content(&mut item, "content").0, native: None }));
             }
             "message" => self.message(item),
+            "additional_tools" if self.builder.complete => self.builder.framing("tools", item["tools"].to_string()),
+            "additional_tools" => self.builder.tools("Codex", take_list(&mut item, "tools")),
             "agent_message" => self.builder.notice(content(&mut item, "content").0),
             "reasoning" => {
                 let (summary, whole) = (content(&mut item, "summary").0, content(&mut item, "content").0);
@@ -222,7 +238,8 @@ impl<'a> Reader<'a> {
             }
             "function_call" | "custom_tool_call" | "local_shell_call" | "tool_search_call" => {
                 let name = item["name"].as_str().unwrap_or(kind.trim_end_matches("_call")).to_owned();
-                self.write(Body::Call(Call { call_id, name, arguments: arguments(item), native: None }));
+                let arguments = if name == "exec" { tools::script_call(&arguments(item)) } else { arguments(item) };
+                self.write(Body::Call(Call { call_id, name, arguments, native: None }));
             }
             "function_call_output" | "custom_tool_call_output" | "tool_search_output" => {
                 let (text, images) = match item.get("tools") {
@@ -244,7 +261,9 @@ impl<'a> Reader<'a> {
         for part in take_list(&mut item, "content") {
             let (text, images) = parts(vec![part]);
             let opens = |tags: &[&str]| tags.iter().any(|tag| text.trim_start().starts_with(tag));
-            if !from_user || opens(&FRAMING) {
+            if !from_user && self.system_prompt.as_deref().is_some_and(|prompt| prompt.trim() == text.trim()) {
+                continue;
+            } else if !from_user || opens(&FRAMING) {
                 let source =
                     text.trim_start_matches(['<', '#', ' ', '\n']).split(['>', '\n']).next().unwrap_or_default();
                 self.builder.framing(&crate::context::first_line(&source.replace('_', " "), 40), text);

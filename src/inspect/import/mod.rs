@@ -65,7 +65,7 @@ fn journal(path: &Path, progress: Progress) -> Result<Inspected> {
     for subagent in &main.history.subagents {
         let own = store.subagent(subagent.number);
         match replay(&own, &mut skipped, &mut |_, _| {}) {
-            Ok((thread, _)) => subagents.push(Delegate { role: subagent.role.clone(), path: own.journal, thread }),
+            Ok((thread, _)) => subagents.push(Delegate::new(subagent.role.clone(), own.journal, thread)),
             Err(error) => skipped.files.push(error.to_string()),
         }
     }

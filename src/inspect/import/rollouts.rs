@@ -13,6 +13,8 @@ pub struct Meta {
     pub id: String,
     pub parent: Option<String>,
     pub role: String,
+    /// A subagent's name for its task. Where it has one, the task itself is encrypted.
+    pub task: Option<String>,
     /// It starts with a copy of another thread's records.
     pub forked: bool,
     /// The ordinal of its first record of its own.
@@ -36,6 +38,7 @@ impl Meta {
             parent: text(&[&spawn["parent_thread_id"], &meta["parent_thread_id"]]),
             role: text(&[&spawn["agent_role"], &spawn["agent_nickname"], kind, &kind["other"]])
                 .unwrap_or("agent".into()),
+            task: text(&[&spawn["agent_path"]]).map(|path| path.trim_start_matches("/root/").into()),
             forked: meta["forked_from_id"].is_string(),
             own_from: meta["subagent_history_start_ordinal"].as_u64().unwrap_or(0),
             base: text(&[&base["thread_id"]]).zip(base["end_ordinal_exclusive"].as_u64()),

@@ -2,15 +2,23 @@
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use serde_json::Value;
+use regex::Regex;
+use serde_json::{Value, json};
 use similar::TextDiff;
 
-use crate::context::{Call, Effect, ToolResult};
+use crate::context::{Call, Effect, ToolResult, first_line};
 
 /// After this long, a diff settles for a rougher answer.
 const DIFF_TIME: Duration = Duration::from_millis(20);
+
+/// A string in JavaScript, and whether it is the value of `cmd`.
+static SCRIPT_STRING: LazyLock<Regex> = LazyLock::new(|| {
+    let literal = r#""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|`(?:[^`\\]|\\.)*`"#;
+    Regex::new(&format!(r#"(?<cmd>"?cmd"?: *)?(?<literal>{literal})"#)).expect("the pattern is valid")
+});
 
 /// Fills in the result's effects and outcome.
 pub fn interpret(call: &Call, result: &mut ToolResult, cwd: &Path) {
@@ -47,11 +55,41 @@ pub fn interpret(call: &Call, result: &mut ToolResult, cwd: &Path) {
         (_, _, Some(command)) if command.starts_with("apply_patch") => {
             patched(command).into_iter().map(changed).collect()
         }
-        (_, _, Some(command)) => {
-            command.split([';', '\n']).flat_map(|c| c.split("&&")).flat_map(printed).map(read).collect()
+        ("exec", ..) => {
+            let (commands, patches) = script_parts(text(&["code"]).unwrap_or_default());
+            let changes = patches.iter().flat_map(|patch| patched(patch)).map(changed);
+            commands.iter().flat_map(|command| files_shown(command)).map(read).chain(changes).collect()
         }
+        (_, _, Some(command)) => files_shown(command).map(read).collect(),
         _ => Vec::new(),
     };
+}
+
+/// The commands and the patches that a script of Codex's spells out. Any that it puts together itself are missed.
+fn script_parts(script: &str) -> (Vec<String>, Vec<String>) {
+    let (mut commands, mut patches) = (Vec::new(), Vec::new());
+    for found in SCRIPT_STRING.captures_iter(script) {
+        let literal = &found["literal"];
+        let text = serde_json::from_str(literal).unwrap_or_else(|_| literal[1..literal.len() - 1].to_owned());
+        if found.name("cmd").is_some() {
+            commands.push(text);
+        } else if text.starts_with("*** Begin Patch") {
+            patches.push(text);
+        }
+    }
+    (commands, patches)
+}
+
+/// A script as a call's arguments, headed by what it runs, since its own first line says little.
+pub fn script_call(script: &str) -> String {
+    let (mut deeds, patches) = script_parts(script);
+    deeds.extend(patches.iter().flat_map(|patch| patched(patch)).map(|(path, _)| format!("patch {path}")));
+    let heading = if deeds.is_empty() { script } else { &deeds.join("; ") };
+    json!({ "cmd": first_line(heading, 80), "code": script }).to_string()
+}
+
+fn files_shown(command: &str) -> impl Iterator<Item = (String, u64, u64)> {
+    command.split([';', '\n']).flat_map(|list| list.split("&&")).flat_map(printed)
 }
 
 /// Each file of a patch, with its section.

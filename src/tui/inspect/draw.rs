@@ -73,7 +73,7 @@ impl Inspector {
         let title = match self.inside.map(|at| &session.subagents[at]) {
             Some(subagent) => vec![
                 Span::styled(format!("{} ", subagent.role), theme.accent),
-                Span::styled(subagent.thread.task(), theme.strong),
+                Span::styled(&subagent.task, theme.strong),
             ],
             None => vec![Span::styled(session.main.title(), theme.strong)],
         };
@@ -164,7 +164,7 @@ impl Inspector {
             let left = vec![
                 Span::styled(format!("{:>3} ", start + 1), if start == self.step { theme.accent } else { theme.dim }),
                 Span::styled(format!("{} ", subagent.role), role),
-                Span::styled(thread.task(), words),
+                Span::styled(&subagent.task, words),
             ];
             let peak = Span::styled(brief(thread.peak()), words);
             text::put(buf, padded(area), row, &spread(left, vec![peak], padded(area).width));

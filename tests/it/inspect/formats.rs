@@ -56,6 +56,27 @@ fn claude_edits_commands_and_cleared_results_are_understood() {
 }
 
 #[test]
+fn codex_scripts_are_named_by_what_they_run_and_its_prompt_counts_once() {
+    let script = |codex: Codex, input: u32, code: &str| {
+        let call = json!({ "type": "custom_tool_call", "name": "exec", "call_id": "a", "input": code });
+        codex.item(call).usage([input, 0, 30]).output("a", &words(60))
+    };
+    let tools = json!([{ "type": "namespace", "tools": [{ "name": "exec" }, { "name": "wait" }] }]);
+    let codex = Codex::new(PARENT, json!({})).item(json!({ "type": "additional_tools", "tools": tools }));
+    let codex = codex.say("developer", "You are a coder.").say("user", "Go");
+    let codex = script(codex, 70, r#"const r = await tools.exec_command({cmd: "sed -n '1,9p' a.rs"}); text(r);"#);
+    let codex = script(codex, 170, r#"text(await tools.exec_command({"cmd":"cat a.rs"}))"#);
+    let codex =
+        script(codex, 270, r#"await tools.apply_patch("*** Begin Patch\n*** Add File: b.rs\n+b\n*** End Patch")"#);
+    let session = load(&codex.lines);
+    let mut labels = window(&session.main.history);
+    labels.dedup();
+    let calls = ["exec sed -n '1,9p' a.rs", "exec cat a.rs", "exec patch b.rs"];
+    assert_eq!(labels, [["prompt system prompt", "tools Codex (2)", "you Go"], calls].concat());
+    assert_eq!(report(&session).rereads[0].path, "a.rs");
+}
+
+#[test]
 fn shares_add_up_to_the_steps_usage() {
     for lines in [codex().lines, claude().lines] {
         let session = load(&lines);
@@ -241,6 +262,19 @@ fn long_session(turns: u32) -> Codex {
         cached = input;
     }
     codex
+}
+
+#[test]
+fn a_what_if_of_thousands_of_items_keeps_pruning() {
+    let turn = |codex: Codex, turn: u32| {
+        let (before, after) = (3_000 + turn * 440, 3_420 + turn * 440);
+        let codex = codex.say("user", "Go").call("a", "ls").usage([before, before - 20, 9]).output("a", &words(400));
+        codex.say("assistant", "Done").usage([after, before, 2])
+    };
+    let session = load(&(0..1_500).fold(Codex::new(PARENT, json!({})), turn).lines);
+    let what_if = report(&session).what_if.unwrap();
+    assert!(what_if.prunes > 10 && what_if.transom.peak_tokens < 150_000, "{what_if:?}");
+    assert!(what_if.transom.bill < what_if.actual.bill / 3.0, "{what_if:?}");
 }
 
 #[test]
