@@ -97,7 +97,10 @@ pub type Progress<'a> = &'a mut dyn FnMut(&History, f64);
 /// Reads the session in `path`, with its subagents. An error names the file and the cause.
 pub fn load(path: &Path, models: Models, progress: Progress) -> anyhow::Result<Inspected> {
     let mut session = import::read(path, models, progress)?;
-    anyhow::ensure!(!session.main.history.log.is_empty(), "{} holds no conversation", path.display());
+    if session.main.history.log.is_empty() {
+        let skipped: String = session.skipped.sentences().iter().map(|sentence| format!(" {sentence}")).collect();
+        anyhow::bail!("{} holds no conversation.{skipped}", path.display());
+    }
     session.subagents.retain(|subagent| !subagent.thread.history.timeline.is_empty());
     session.subagents.sort_by_key(|subagent| subagent.thread.started());
     Ok(session)

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 
 use super::{Format, Homes, Inspected, Thread, import::format_of, load};
 use crate::context::{
-    Body, Change, Edit, Fold, History, Item, ItemId, ModelInUse, Policy, Record, Remark, Reply, Tone, estimate, plural,
+    Body, Change, Edit, Fold, History, Item, ItemId, ModelInUse, Policy, Record, Remark, Reply, Tone, estimate,
 };
 use crate::session::{self, Session, Sessions, Store};
 
@@ -60,13 +60,10 @@ pub fn import(path: &Path, sessions: &Sessions, cwd: &Path) -> Result<Store> {
     }
     let notice = Body::Notice { text: handover(&theirs, cwd), topic: None };
     session.record(&Record::Add(Item::new(session.replica.next_id(), notice, estimate)));
-    let (name, damaged) = (theirs.format.name(), theirs.skipped.damaged_lines);
-    let mut remarks =
-        vec![(Tone::Info, format!("Continued from {name}'s {}, which is left as it was.", path.display()))];
-    remarks.extend((damaged > 0).then(|| (Tone::Warning, format!("Skipped {}.", plural(damaged, "damaged line")))));
-    remarks.extend(theirs.skipped.files.iter().map(|reason| (Tone::Warning, format!("Skipped a file: {reason}."))));
-    for (tone, text) in remarks {
-        session.record(&Record::Remark(Remark { tone, text }));
+    let origin = format!("Continued from {}'s {}, which is left as it was.", theirs.format.name(), path.display());
+    session.record(&Record::Remark(Remark { tone: Tone::Info, text: origin }));
+    for text in theirs.skipped.sentences() {
+        session.record(&Record::Remark(Remark { tone: Tone::Warning, text }));
     }
     session.sync()?;
     Ok(store)

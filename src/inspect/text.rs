@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use super::report::{Bill, Figures, Share};
 use super::waste::{CacheMiss, Cause};
 use super::what_if::{Outcome, WhatIf};
-use super::{Found, Report};
+use super::{Found, Report, Skipped};
 use crate::context::{brief, brief_bytes, first_line, plural};
 
 /// How many rows a list shows. The JSON has them all.
@@ -71,7 +71,7 @@ impl Page {
 }
 
 fn dollars(cost: Option<f64>) -> String {
-    cost.map_or("-".into(), |cost| format!("${cost:.*}", if cost > 0.0 && cost < 0.0995 { 3 } else { 2 }))
+    cost.map_or("-".into(), |cost| format!("${cost:.*}", if cost > 0.0 && cost < 0.01 { 3 } else { 2 }))
 }
 
 fn percent(part: u64, whole: u64) -> String {
@@ -132,7 +132,7 @@ impl Report {
 
     /// What the figures leave out.
     pub fn warnings(&self) -> Vec<String> {
-        let (skipped, mut warnings) = (&self.skipped, Vec::new());
+        let mut warnings = Vec::new();
         if self.steps_without_usage > 0 {
             let steps = plural(self.steps_without_usage, "step");
             warnings.push(format!("The totals leave out {steps} whose usage isn't in the file."));
@@ -141,15 +141,7 @@ impl Report {
             let written = brief(self.estimated_output_tokens);
             warnings.push(format!("The file records too little output: the replies hold ~{written} tokens."));
         }
-        if skipped.damaged_lines > 0 {
-            warnings.push(format!("Skipped {}.", plural(skipped.damaged_lines, "damaged line")));
-        }
-        if !skipped.unknown_records.is_empty() {
-            let kinds = skipped.unknown_records.iter().take(LISTED).map(|(kind, count)| format!("{kind} ({count})"));
-            let count = plural(skipped.unknown_records.values().sum(), "unknown record");
-            warnings.push(format!("Skipped {count}: {}.", kinds.collect::<Vec<_>>().join(", ")));
-        }
-        warnings.extend(skipped.files.iter().map(|reason| format!("Skipped a file: {reason}.")));
+        warnings.extend(self.skipped.sentences());
         warnings
     }
 
@@ -211,6 +203,22 @@ impl Report {
             };
             vec![miss.step.to_string(), brief(miss.tokens), dollars(miss.cost), cause]
         });
+    }
+}
+
+impl Skipped {
+    pub(super) fn sentences(&self) -> Vec<String> {
+        let mut sentences = Vec::new();
+        if self.damaged_lines > 0 {
+            sentences.push(format!("Skipped {}.", plural(self.damaged_lines, "damaged line")));
+        }
+        if !self.unknown_records.is_empty() {
+            let kinds = self.unknown_records.iter().take(LISTED).map(|(kind, count)| format!("{kind} ({count})"));
+            let count = plural(self.unknown_records.values().sum(), "unknown record");
+            sentences.push(format!("Skipped {count}: {}.", kinds.collect::<Vec<_>>().join(", ")));
+        }
+        sentences.extend(self.files.iter().map(|reason| format!("Skipped a file: {reason}.")));
+        sentences
     }
 }
 

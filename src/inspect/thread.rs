@@ -4,7 +4,7 @@ use super::ledger::{Ledger, input_of};
 use crate::context::{Body, History, ItemId, Record, Slot, Spending, Tokens, first_line};
 
 /// How many copies of a history a [`Cursor`] keeps, so that going back replays only a part of the records.
-const WAYPOINTS: usize = 8;
+const WAYPOINTS: usize = 5;
 
 #[derive(Default)]
 pub struct Thread {
