@@ -29,7 +29,7 @@ pub fn read(path: &Path) -> io::Result<Option<String>> {
     if bytes.contains(&0) {
         return Err(refuse(&"it isn't UTF-8 text"));
     }
-    Ok(Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n")))
+    Ok(Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")))
 }
 
 /// Splits Markdown into its YAML front matter, if it has any, and its body.

@@ -249,6 +249,20 @@ impl Agent {
         }
     }
 
+    /// `exec` exits after its turn, which would throw away a draft that has been paid for.
+    pub(super) async fn finish_draft(&mut self) {
+        if self.shared.attended || self.role.is_some() {
+            return;
+        }
+        while self.drafting.readiness() == Some(false) {
+            let message = self.receive().await;
+            if self.take(message).is_err() {
+                return;
+            }
+        }
+        self.apply_draft_if_due(true);
+    }
+
     fn apply_draft(&mut self, by: By) {
         if let Some((stretch, summary)) = self.close_draft() {
             self.change(self.history().compaction(stretch, summary, by, tokenizer::count));

@@ -172,6 +172,10 @@ impl Agent {
     /// Makes the session ready to go on, whatever state it was left in.
     fn open(&mut self) {
         self.emit(Event::Opened(Box::new(self.session.replica.clone())));
+        self.session.damage.describe().into_iter().for_each(|damage| self.warn_once(damage));
+        if self.role.is_none() {
+            self.shared.sessions.adopt(&self.history().store, &self.shared.config.paths.cwd);
+        }
         self.answer_open_calls("The session ended while this call was running. It may or may not have taken effect.");
         self.announce_model();
         self.refresh_instructions();

@@ -169,12 +169,12 @@ impl Agent {
             text += &format!("\n\nCitations that failed the check:\n{}", doubts.join("\n"));
         }
         let peak = history.timeline.iter().map(|moment| moment.segments[1..].iter().sum()).max().unwrap_or(0u32);
-        let kept_out = peak.saturating_sub(estimate(&text));
+        let kept_out = peak.max(history.gauge().segments[1..].iter().sum()).saturating_sub(estimate(&text));
         let mut result = tools::bound(text, context.bounds.page, context);
         let changed = history.all().flat_map(Slot::effects).filter(|effect| matches!(effect, Effect::Changed { .. }));
         result.effects = changed.cloned().chain([Effect::Delegated { subagent: number, kept_out }]).collect();
         result.failed = !matches!(outcome, Outcome::Finished(_));
-        result.with_outcome(format!("{word} · kept {} out", crate::context::brief(kept_out)))
+        result.with_outcome(format!("{word} · {} kept out", crate::context::brief(kept_out)))
     }
 
     fn hit_limit(&self) -> bool {

@@ -51,7 +51,9 @@ impl Agent {
             Outcome::Stopped(reason) => self.remark(Tone::Warning, reason),
             Outcome::Failed(reason) => self.remark(Tone::Error, reason),
         }
-        if !matches!(outcome, Outcome::Finished(_)) {
+        if matches!(outcome, Outcome::Finished(_)) {
+            self.finish_draft().await;
+        } else {
             self.woken = false;
             self.return_queue();
         }

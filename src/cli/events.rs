@@ -131,6 +131,8 @@ fn progress(event: &Value) -> Option<String> {
     Some(match text("type") {
         "result" => {
             format!("{} {}  {}", if event["failed"] == true { '✗' } else { '✓' }, text("label"), text("outcome"))
+                .trim_end()
+                .to_owned()
         }
         "remark" if text("tone") == "info" => text("text").to_owned(),
         "remark" => format!("{}: {}", text("tone"), text("text")),

@@ -39,11 +39,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let text = with_piped_input(arguments.prompt)?.context("give a prompt, as an argument or on stdin")?;
     let pins = arguments.flags.pin.iter().map(|path| read_pin(&config.paths, path).map(Command::Curate));
     let mut commands = pins.collect::<Result<Vec<_>, _>>().map_err(anyhow::Error::msg)?;
-    commands.push(Command::Say(UserMessage { text, ..UserMessage::default() }));
     if config.project_files.need_trust() {
         tell("This project's settings, servers and hooks are ignored until you accept them with `transom trust`.");
     }
     let shared = Shared::new(config, false);
+    let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((&text, ""));
+    let expanded = word.strip_prefix('/').and_then(|name| shared.extensions.expand(name, rest.trim()));
+    commands.push(Command::Say(UserMessage { text: expanded.unwrap_or(text), ..UserMessage::default() }));
     let cwd = &shared.config.paths.cwd;
     let session = match &arguments.resume {
         Some(name) => Session::resume(crate::inspect::resumable(name, &shared.sessions, cwd)?)?,

@@ -18,7 +18,7 @@ pub use settings::{Notify, Settings, Subagents};
 pub use trust::ProjectFiles;
 
 use crate::provider::{Catalogue, Choice};
-use crate::text_file;
+use crate::{text_file, tools};
 
 /// A project can't choose where requests and keys go, or widen the sandbox.
 const USER_ONLY: [&str; 8] = ["base_url", "provider", "providers", "models", "profile", "profiles", "store", "shell"];
@@ -100,21 +100,16 @@ impl Config {
         if expected != written {
             bail!("can't change {} without disturbing it; edit it by hand", path.display());
         }
-        write_private(&path, &new)
+        save(&path, &new)
     }
 }
 
 /// Replaces a file in one step, through any link to it.
-fn write_private(path: &Path, text: &str) -> Result<()> {
+fn save(path: &Path, text: &str) -> Result<()> {
     let target: PathBuf = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let write = || -> std::io::Result<()> {
-        let folder = target.parent().unwrap_or(Path::new("."));
-        std::fs::create_dir_all(folder)?;
-        let file = tempfile::NamedTempFile::new_in(folder)?;
-        std::fs::write(&file, text)?;
-        file.persist(&target).map(drop).map_err(|failure| failure.error)
-    };
-    write().with_context(|| format!("can't write {}", path.display()))
+    let saved =
+        std::fs::create_dir_all(target.parent().unwrap_or(path)).and_then(|()| tools::save(&target, text.as_bytes()));
+    saved.with_context(|| format!("can't write {}", path.display()))
 }
 
 /// Checks the file by itself first, so that a mistake is reported with its line.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Paths, write_private};
+use super::{Paths, save};
 use crate::text_file;
 
 const SETTINGS: &str = ".transom/config.toml";
@@ -49,7 +49,7 @@ impl ProjectFiles {
     pub fn accept(&self, paths: &Paths) -> Result<()> {
         let mut ledger = ledger(paths)?;
         ledger.extend(self.files.iter().map(|(path, text)| (path.to_string_lossy().into_owned(), text.clone())));
-        write_private(&ledger_path(paths), &serde_json::to_string_pretty(&ledger)?)
+        save(&ledger_path(paths), &serde_json::to_string_pretty(&ledger)?)
     }
 
     fn trusted(&self, name: &str) -> Option<(&Path, &str)> {

@@ -4,7 +4,7 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -93,9 +93,9 @@ pub enum PinSource {
     /// Lines chosen in the pager, and where they came from.
     Lines(String),
     /// A whole file, as it was then.
-    File(PathBuf),
+    File(#[serde(serialize_with = "lossy")] PathBuf),
     /// A diff that brings a pinned file up to date.
-    FileChange(PathBuf),
+    FileChange(#[serde(serialize_with = "lossy")] PathBuf),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -151,6 +151,7 @@ impl ToolResult {
 /// A large output, whole on disk.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spill {
+    #[serde(serialize_with = "lossy")]
     pub path: PathBuf,
     pub bytes: u64,
     /// The byte ranges of the file that the model was shown.
@@ -164,12 +165,14 @@ pub struct Spill {
 pub enum Effect {
     /// The model was shown these lines, counted from 1, both ends included.
     Read {
+        #[serde(serialize_with = "lossy")]
         path: PathBuf,
         first: u64,
         last: u64,
     },
     /// `diff` is unified and for the user; the model never gets it.
     Changed {
+        #[serde(serialize_with = "lossy")]
         path: PathBuf,
         diff: String,
     },
@@ -220,4 +223,9 @@ pub struct ToolSpec {
     /// A Lark grammar, which makes the tool free-form where the wire allows it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grammar: Option<String>,
+}
+
+/// A file name that isn't UTF-8 must not keep its record out of the journal.
+pub fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
 }

@@ -24,9 +24,12 @@ pub fn subject(call: &Call) -> String {
         return first_line(&files.map(|(_, path)| path.trim()).collect::<Vec<_>>().join(", "), LONGEST);
     }
     let path = text(&["path", "file_path"]);
-    let subject = match (text(&["command", "cmd", "task", "query", "description", "prompt"]), text(&["pattern"]), path)
-    {
-        (Some(main), ..) => main.to_owned(),
+    let subject = match (
+        text(&["command", "cmd", "task", "query", "description", "prompt", "tool", "name"]),
+        text(&["pattern"]),
+        path,
+    ) {
+        (Some(main), ..) => text(&["role"]).map_or(main.to_owned(), |role| format!("{role}: {main}")),
         (_, Some(pattern), Some(path)) => format!("{pattern} in {path}"),
         (_, Some(pattern), _) => pattern.to_owned(),
         (_, _, Some(path)) => arguments["offset"].as_u64().map_or(path.to_owned(), |line| format!("{path}:{line}")),
@@ -39,8 +42,10 @@ impl History {
     /// A word for the item's kind, and what it is about.
     pub fn describe(&self, id: ItemId) -> (&str, String) {
         let line = |text: &str| first_line(text, LONGEST);
+        let plain =
+            |markdown: &str| line(markdown.trim_start_matches(['#', '*', ' '])).replace("**", "").replace('`', "");
         match &self[id].item.body {
-            Body::Instructions { source, .. } => ("prompt", source.clone()),
+            Body::Instructions { source, .. } => ("system", source.trim_start_matches("system ").to_owned()),
             Body::Tools { source, specs } => ("tools", format!("{source} ({})", specs.len())),
             Body::User(message) => ("you", line(&message.text)),
             Body::Notice { text, .. } => ("notice", line(text)),
@@ -48,8 +53,8 @@ impl History {
             Body::Pin { source: PinSource::Lines(from), .. } => ("lines", from.clone()),
             Body::Pin { source: PinSource::File(path), .. } => ("file", path.display().to_string()),
             Body::Pin { source: PinSource::FileChange(path), .. } => ("change", path.display().to_string()),
-            Body::Assistant(said) => ("reply", line(&said.text)),
-            Body::Reasoning(said) => ("thought", line(said.text.trim_start_matches('*')).replace("**", "")),
+            Body::Assistant(said) => ("reply", plain(&said.text)),
+            Body::Reasoning(said) => ("thought", plain(&said.text)),
             Body::Call(_) | Body::Result(_) => match self.call(id) {
                 Some(call) => (&call.name, subject(call)),
                 None => ("result", String::new()),
@@ -57,7 +62,7 @@ impl History {
             Body::Summary(summary) if summary.sealed.is_some() => ("summary", "sealed by the server".into()),
             Body::Summary(summary) => {
                 let prose = summary.text.lines().find(|line| !line.trim().is_empty() && !line.starts_with('#'));
-                ("summary", line(prose.unwrap_or_default()))
+                ("summary", plain(prose.unwrap_or_default()))
             }
             Body::Stub { text } => ("stub", line(text)),
         }

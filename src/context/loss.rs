@@ -46,7 +46,8 @@ fn is_error(line: &str) -> bool {
 
 fn kind_of(word: &str) -> Option<FactKind> {
     let plain = word.chars().all(|c| c.is_alphanumeric() || "_-./:()".contains(c));
-    let named = plain && (4..80).contains(&word.len()) && word.chars().any(char::is_alphabetic);
+    let named =
+        plain && (4..80).contains(&word.len()) && word.chars().any(char::is_alphabetic) && word.rfind('/') != Some(0);
     named.then(|| if word.contains('/') { FactKind::Path } else { FactKind::Identifier })
 }
 
@@ -75,7 +76,9 @@ pub fn facts<'a>(items: impl IntoIterator<Item = &'a Item>) -> Vec<Fact> {
                     Body::Summary(summary) => summary.text.as_str().into(),
                     said => said.sent_text(),
                 };
-                for quoted in text.lines().flat_map(|line| line.split('`').skip(1).step_by(2)) {
+                let prose = text.lines().filter(|line| !line.trim_start().starts_with("```"));
+                for quoted in prose.flat_map(|line| line.split('`').skip(1).step_by(2)) {
+                    let quoted = super::citations_in(quoted).first().map_or(quoted, |(path, _)| path);
                     kind_of(quoted).into_iter().for_each(|kind| note(kind, quoted.to_owned(), 2));
                 }
             }

@@ -49,14 +49,16 @@ impl History {
                 _ => rest.push(entry.id),
             }
         }
-        if reported < (total - self.sum_whole(&reasoning)) / 5 * 3 {
-            return false;
-        }
         // What is new explains most of a difference. A shortfall beyond that is reasoning that the
         // server dropped; anything else is spread over the rest.
         let counted = i64::from(self.sum_whole(&fresh));
         let difference = i64::from(reported) - i64::from(total);
         let slack = if reasoning.is_empty() { counted / 2 } else { counted / 5 };
+        let firm = total - self.sum_whole(&reasoning);
+        if reported < firm / 2 || (i64::from(reported) + counted / 2 < firm.into() && self.count_has_stalled(reported))
+        {
+            return false;
+        }
         let mut left = difference - self.spread(&fresh, difference.clamp(-slack, counted * 2));
         left -= self.spread(&reasoning, left.min(0));
         self.spread(if rest.is_empty() { &fresh } else { &rest }, left);
@@ -70,6 +72,12 @@ impl History {
             }
         }
         true
+    }
+
+    /// Whether the window only grew, on one model, and yet the server's count did not.
+    fn count_has_stalled(&self, reported: Tokens) -> bool {
+        let only_grew = self.window.changed.is_none() && self.calibration != (0, 0);
+        only_grew && self.timeline.last().is_some_and(|last| reported <= last.usage.input || last.truncated)
     }
 
     /// Sealed reasoning is as large as the usage says, however short its visible text.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Store, failed};
-use crate::context::{Record, plural};
+use crate::context::{Record, lossy, plural};
 
 /// The format that this release writes.
 pub const VERSION: u32 = 1;
@@ -23,10 +23,6 @@ pub struct Header {
     pub cwd: PathBuf,
     /// The start of the first message.
     pub title: String,
-}
-
-fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&path.display())
 }
 
 impl Header {
@@ -144,10 +140,7 @@ impl Journal {
     pub fn append(&mut self, record: &Record) -> u64 {
         let start = self.pending.len();
         let at = self.written + start as u64;
-        // Only a path that isn't UTF-8 fails to serialize. The record is then lost, but not the journal.
-        if serde_json::to_writer(&mut self.pending, record).is_err() {
-            self.pending.truncate(start);
-        }
+        serde_json::to_writer(&mut self.pending, record).expect("every record serializes");
         // A server may have spread its JSON over several lines; outside strings that is only white space.
         let line = &mut self.pending[start..];
         while let Some(at) = memchr::memchr(b'\n', line) {

@@ -9,6 +9,9 @@ use std::time::SystemTime;
 
 use super::{Error, Header, Store, failed, journal};
 
+/// The ending of a link to a session that began in another folder.
+const ADOPTED: &str = "link";
+
 /// Sessions are filed by working folder, so that finding a folder's latest never reads the others.
 #[derive(Clone, Debug)]
 pub struct Sessions {
@@ -39,14 +42,17 @@ fn ignoring_absence(result: io::Result<()>) -> io::Result<()> {
 impl Listed {
     /// A journal that can't be read is listed with the reason, so that it isn't lost from sight.
     fn read(journal: &Path, titled: &HashSet<&Path>, folder: Option<&Path>) -> Option<Self> {
+        let adopted = journal.extension().is_some_and(|extension| extension == ADOPTED);
+        let (journal, folder) =
+            if adopted { (&folder.and(journal.canonicalize().ok())?, None) } else { (&journal.to_owned(), folder) };
         let file = File::open(journal).ok()?;
         let (metadata, store) = (file.metadata().ok()?, Store { journal: journal.to_owned() });
         let (title, cwd) = match Header::read(&mut BufReader::with_capacity(512, file), journal) {
             Ok((header, _)) => (header.title, header.cwd),
             Err(error) => (format!("({error})"), folder.map(Path::to_owned).unwrap_or_default()),
         };
-        let renamed =
-            titled.contains(store.title_file().as_path()).then(|| fs::read_to_string(store.title_file()).ok());
+        let renamed = (adopted || titled.contains(store.title_file().as_path()))
+            .then(|| fs::read_to_string(store.title_file()).ok());
         let title = renamed.flatten().unwrap_or(title);
         let here = folder.is_none_or(|folder| folder.to_string_lossy() == cwd.to_string_lossy());
         here.then_some(Self { store, title, cwd, modified: metadata.modified().ok()?, journal_bytes: metadata.len() })
@@ -86,11 +92,23 @@ impl Sessions {
         Store { journal: self.shelf(cwd).join(format!("{id:010x}.jsonl")) }
     }
 
+    /// Lists a session in the folder where it goes on, as after a project has moved. Its files stay
+    /// where they are, because the model knows its spills by their paths.
+    pub fn adopt(&self, store: &Store, cwd: &Path) {
+        let shelf = self.shelf(cwd);
+        if store.journal.parent() != Some(&shelf) {
+            let link = shelf.join(store.id()).with_extension(ADOPTED);
+            // Without the link the session is still there by its id.
+            let _ = fs::create_dir_all(&shelf).and_then(|()| std::os::unix::fs::symlink(&store.journal, link));
+        }
+    }
+
     /// The sessions of one folder, or of all, latest first.
     pub fn list(&self, cwd: Option<&Path>) -> Vec<Listed> {
         let shelves = cwd.map_or_else(|| entries(&self.root).collect(), |cwd| vec![self.shelf(cwd)]);
         let paths = shelves.iter().flat_map(|shelf| entries(shelf));
-        let (journals, others): (Vec<PathBuf>, Vec<PathBuf>) = paths.partition(|path| is_journal(path));
+        let (journals, others): (Vec<PathBuf>, Vec<PathBuf>) =
+            paths.partition(|path| is_journal(path) || path.extension().is_some_and(|end| end == ADOPTED));
         let titled: HashSet<&Path> = others.iter().map(PathBuf::as_path).collect();
         let read =
             |part: &[PathBuf]| -> Vec<Listed> { part.iter().filter_map(|p| Listed::read(p, &titled, cwd)).collect() };

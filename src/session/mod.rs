@@ -15,7 +15,7 @@ pub use journal::{Damage, Header, VERSION};
 pub use list::{Listed, Sessions};
 pub use replica::{Replica, Store};
 
-use crate::context::{Body, Happening, Record, Remark, Tone, first_line};
+use crate::context::{Body, Record, first_line};
 use journal::Journal;
 
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +42,8 @@ fn failed<'a>(action: &'static str, path: &'a Path) -> impl FnOnce(std::io::Erro
 
 pub struct Session {
     pub replica: Replica,
+    /// What couldn't be read when it was resumed.
+    pub damage: Damage,
     journal: Journal,
 }
 
@@ -50,22 +52,19 @@ impl Session {
     pub fn new(store: Store, cwd: &Path) -> Self {
         let header =
             Header { transom: VERSION, cwd: cwd.to_owned(), created: jiff::Timestamp::now(), title: String::new() };
-        Self { journal: Journal::unborn(&store.journal, header), replica: Replica::new(store) }
+        Self {
+            journal: Journal::unborn(&store.journal, header),
+            replica: Replica::new(store),
+            damage: Damage::default(),
+        }
     }
 
-    /// Takes over an existing journal. Damage is reported in the conversation, once.
+    /// Takes over an existing journal.
     pub fn resume(store: Store) -> Result<Self, Error> {
         let mut replica = Replica::new(store.clone());
         let (journal, damage) = Journal::open(&store, |record, at| replica.replay(record, at))?;
         replica.settle();
-        let mut session = Self { replica, journal };
-        if let Some(text) = damage.describe() {
-            let said = |happening: &Happening| matches!(happening, Happening::Remark(remark) if remark.text == text);
-            if !session.replica.log.iter().any(said) {
-                session.record(&Record::Remark(Remark { tone: Tone::Warning, text }));
-            }
-        }
-        Ok(session)
+        Ok(Self { replica, journal, damage })
     }
 
     /// Applies `record` and writes it. Returns where it is stored.

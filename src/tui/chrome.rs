@@ -129,7 +129,7 @@ pub fn duration(seconds: u64) -> String {
 }
 
 pub fn dollars(cost: f64) -> String {
-    if cost > 0.0 && cost < 0.01 { format!("${cost:.3}") } else { format!("${cost:.2}") }
+    if (0.0005..0.01).contains(&cost) { format!("${cost:.3}") } else { format!("${cost:.2}") }
 }
 
 /// The first row to show so that `cursor` is in view, moving as little as possible.

@@ -107,7 +107,6 @@ impl ContextPane {
 
     pub fn item(&mut self, state: &State) -> Option<ItemId> {
         self.refresh(state);
-        self.placed = true;
         self.rows.get(self.cursor).map(|row| row.id)
     }
 
@@ -122,9 +121,9 @@ impl ContextPane {
 
     /// The selected items, or the one under the cursor. The selection ends.
     pub fn take_selection(&mut self, state: &State) -> Vec<ItemId> {
-        self.item(state);
+        self.refresh(state);
         let ids = self.ids();
-        self.anchor = None;
+        (self.anchor, self.placed) = (None, true);
         ids
     }
 
@@ -146,7 +145,7 @@ impl ContextPane {
                 self.filter_words("");
             }
             _ => match moved(self.cursor, action, self.list.height, self.rows.len()) {
-                Some(cursor) => self.cursor = cursor,
+                Some(cursor) => (self.cursor, self.placed) = (cursor, true),
                 None => return false,
             },
         }
@@ -222,6 +221,9 @@ impl ContextPane {
                 ghost.push(Span::styled(figure, theme.strong));
                 text::put(buf, inside, 2, &Line::from(ghost));
             }
+            Some(Err(_)) if self.ids().iter().all(|id| replica[*id].mark.pinned) => {
+                put_all(buf, inside, &paragraph("pinned: it stays word for word", theme.pin, inside.width));
+            }
             Some(Err(refusal)) => {
                 put_all(buf, inside, &paragraph(&format!("can't {verb}: {refusal}"), theme.dim, inside.width))
             }
@@ -244,7 +246,7 @@ fn line(row: &Row, state: &State, width: u16, theme: &Theme) -> Line<'static> {
     let left = vec![
         Span::styled(if slot.mark.pinned { "⚑" } else { " " }, theme.pin),
         Span::styled(format!("{:>5} ", brief(row.size)), words),
-        gauge::swatch(row.segment, theme),
+        gauge::dot(row.segment, theme),
         Span::styled(format!(" {kind} "), theme.dim),
         Span::styled(about, words),
     ];

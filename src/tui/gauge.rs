@@ -9,14 +9,21 @@ use super::theme::Theme;
 use crate::context::{Gauge, Limits, Segment, Tokens, brief};
 
 /// In the order of [`Segment::ALL`].
-pub const GLYPHS: [&str; 7] = ["▒", "▚", "░", "█", "▓", "▄", "▆"];
+pub const GLYPHS: [&str; 7] = ["▒", "▀", "░", "█", "▓", "▄", "▆"];
+const LONG_BAR: usize = 48;
 const SHORT_NAMES: [&str; 7] = ["instr", "pins", "summ", "msgs", "reason", "calls", "output"];
 
-pub fn swatch(segment: Segment, theme: &Theme) -> Span<'static> {
+/// A segment's colour in a list, where full glyphs would run together.
+pub fn dot(segment: Segment, theme: &Theme) -> Span<'static> {
+    Span::styled("■", theme.segments[segment as usize])
+}
+
+fn swatch(segment: Segment, theme: &Theme) -> Span<'static> {
     Span::styled(GLYPHS[segment as usize], theme.segments[segment as usize])
 }
 
-/// The cells that each segment takes when `full` tokens fill `width`. Nothing that is there takes none.
+/// The cells that each segment takes when `full` tokens fill `width`.
+/// In a long bar every segment that is there gets a cell; in a short one that would make it look full.
 pub fn cells(segments: &[Tokens; 7], full: Tokens, width: usize) -> [usize; 7] {
     let total: u64 = segments.iter().map(|size| u64::from(*size)).sum();
     let scale = total.max(full.into()).max(1);
@@ -24,7 +31,8 @@ pub fn cells(segments: &[Tokens; 7], full: Tokens, width: usize) -> [usize; 7] {
     let mut cells = segments.map(|size| {
         passed += u64::from(size);
         let end = ((passed * width as u64 + scale / 2) / scale) as usize;
-        let own = end.saturating_sub(given).max(usize::from(size > 0)) * usize::from(size > 0);
+        let least = usize::from(width >= LONG_BAR || given == 0);
+        let own = if size == 0 { 0 } else { end.saturating_sub(given).max(least) };
         given += own;
         own
     });

@@ -11,7 +11,7 @@ use super::keymap::Action;
 use super::theme::Theme;
 use super::view::{State, View};
 use super::{gauge, text};
-use crate::agent::Outcome;
+use crate::agent::{Activity, Outcome};
 use crate::context::{Effect, Policy, Slot, Subagent, brief, first_line};
 use crate::session::Replica;
 
@@ -76,7 +76,7 @@ impl Subagents {
             |effect: &Effect| if let Effect::Delegated { kept_out, .. } = effect { u64::from(*kept_out) } else { 0 };
         match (self.running.len(), parent.all().flat_map(Slot::effects).map(kept).sum::<u64>()) {
             (0, 0) => String::new(),
-            (0, kept) => format!("kept {} out", brief(kept)),
+            (0, kept) => format!("{} tokens kept out", brief(kept)),
             (running, _) => format!("{running} running"),
         }
     }
@@ -123,6 +123,17 @@ impl Pane<'_> {
         let (state, theme) = (self.state, self.theme);
         let (sign, style, doing) = match &state.outcome {
             _ if self.running && !state.is_busy() => ("○ ", theme.dim, "waiting for its turn".into()),
+            _ if self.running
+                && state.activity == Activity::Asking
+                && state.live.is_empty()
+                && state.retry.is_none() =>
+            {
+                (
+                    "● ",
+                    theme.accent,
+                    Some(state.last_word()).filter(|word| !word.is_empty()).unwrap_or_else(|| state.doing()),
+                )
+            }
             _ if self.running => {
                 ("● ", theme.accent, state.retry.as_ref().map_or_else(|| state.doing(), |retry| retry.text.clone()))
             }
@@ -130,39 +141,33 @@ impl Pane<'_> {
             Some(Outcome::Failed(why) | Outcome::Stopped(why)) => ("✗ ", theme.error, why.clone()),
             _ => ("✓ ", theme.success, state.last_word()),
         };
-        let task = |room: usize| Span::raw(text::fit(&first_line(&self.subagent.task, 200), room));
-        let role = Span::styled(format!("{} ", self.subagent.role), theme.strong);
-        let mut head = vec![Span::styled(sign, style), role, task(self.width.into())];
-        let cost = state.replica.spent.cost.map(|cost| format!(" · {}", dollars(cost))).unwrap_or_default();
-        let spent = Span::styled(format!("{}{cost}", duration(state.elapsed().as_secs())), theme.dim);
+        let (sign, role) = (Span::styled(sign, style), Span::styled(format!("{} ", self.subagent.role), theme.strong));
+        let task = first_line(&self.subagent.task, 200);
+        let head = vec![sign.clone(), role.clone(), Span::raw(task.clone())];
+        let cost = state.replica.spent.cost.map(|cost| format!(" {:>6}", dollars(cost))).unwrap_or_default();
+        let spent = Span::styled(format!("{:>5}{cost}", duration(state.elapsed().as_secs())), theme.dim);
         let (gauge, limits) = (state.gauge(), self.policy.limits(&state.replica));
         let bar = |width: u16| {
             let mut spans = gauge::bar(&gauge, limits, width.saturating_sub(7).into(), theme);
             spans.push(format!(" {:>6}", gauge::figure(&gauge)).into());
             spans
         };
-        let under = |spans: Vec<Span<'static>>| [vec![Span::raw("  ")], spans].concat();
+        let (indent, doing) = (Span::raw("  "), Span::styled(doing, theme.dim));
         match rows {
             1 if self.width >= 60 => {
-                let room = usize::from(self.width).saturating_sub(42) / 2;
-                head[2] = task(room + 4);
-                head.push(Span::styled(format!("  {doing}"), theme.dim));
-                vec![spread(
-                    head,
-                    [bar(16), vec![Span::styled(format!(" {:>6}", spent.content), theme.dim)]].concat(),
-                    self.width,
-                )]
+                let right = [bar(13), vec![spent]].concat();
+                let room =
+                    usize::from(self.width).saturating_sub(12 + right.iter().map(Span::width).sum::<usize>()) / 2;
+                let task = spread(vec![Span::raw(task)], Vec::new(), room).spans;
+                vec![spread([vec![sign, role], task, vec![" ".into(), doing]].concat(), right, self.width)]
             }
-            1 => vec![spread(head, bar(12), self.width)],
-            2 => vec![
-                spread(head, vec![spent], self.width),
-                spread(under(vec![Span::styled(doing, theme.dim)]), bar(17), self.width),
-            ],
-            _ => vec![
-                spread(head, vec![spent], self.width),
-                Line::from(under(bar(self.width.saturating_sub(2)))),
-                spread(under(vec![Span::styled(doing, theme.dim)]), Vec::new(), self.width),
-            ],
+            1 => vec![spread(head, vec![Span::styled(gauge::figure(&gauge), theme.dim)], self.width)],
+            2 => vec![spread(head, vec![spent], self.width), spread(vec![indent, doing], bar(15), self.width)],
+            _ => {
+                let gauge = [vec![indent.clone()], bar(self.width.saturating_sub(3 + spent.width() as u16))].concat();
+                let line = |spans| spread(spans, Vec::new(), self.width);
+                vec![line(head), spread(gauge, vec![spent], self.width), line(vec![indent, doing])]
+            }
         }
     }
 }

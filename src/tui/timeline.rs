@@ -10,7 +10,7 @@ use super::theme::Theme;
 use crate::context::{ChangeKind, Moment, Tokens, brief};
 
 const AXIS: u16 = 7;
-const WIDEST_STEP: usize = 4;
+const WIDEST_STEP: usize = 12;
 /// Full-height glyphs, because the gauge's part-height ones would leave stripes in a column.
 const FILLS: [&str; 7] = ["▒", "▚", "░", "█", "▓", "▞", "█"];
 
@@ -77,7 +77,7 @@ pub fn draw(
         let changes = moments[steps.clone()].iter().filter_map(|moment| moment.change.filter(|_| first));
         let change = changes.max_by_key(|kind| *kind == ChangeKind::Compact).and_then(mark);
         let (symbol, style) = match (cursor.is_some_and(|cursor| steps.contains(&cursor)), change) {
-            (true, change) => (change.unwrap_or("↑"), theme.selection),
+            (true, change) => (change.unwrap_or("─"), theme.selection),
             (false, Some(change)) => (change, theme.warning),
             (false, None) => ("─", theme.border),
         };

@@ -127,7 +127,7 @@ impl State {
             Progress::Retry { attempt, of, wait, cause } => {
                 self.end_reply();
                 self.retry =
-                    Some(Retry { text: format!("{cause} · retry {attempt} of {of}"), at: Instant::now() + *wait });
+                    Some(Retry { text: format!("retry {attempt} of {of}: {cause}"), at: Instant::now() + *wait });
                 return;
             }
         };
@@ -202,6 +202,9 @@ impl State {
             (Activity::Running, _) => match self.replica.unanswered() {
                 [] => "working".into(),
                 [only] => self.replica.label(*only),
+                several if several.iter().all(|id| self.replica.describe(*id).0 == "delegate") => {
+                    "waiting for subagents".into()
+                }
                 several => format!("running {}", crate::context::plural(several.len(), "call")),
             },
             (Activity::Checkpointing, _) => "saving a checkpoint".into(),

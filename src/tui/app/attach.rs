@@ -6,30 +6,25 @@ use base64::Engine;
 
 use crate::config::Paths;
 use crate::context::{Image, UserMessage};
-use crate::text_file;
+use crate::{text_file, tools};
 
 /// The least that the vendors accept, once it is encoded.
 const LARGEST_IMAGE: u64 = 3_750_000;
 
-fn media_type(path: &Path) -> Option<&'static str> {
-    match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
-        "png" => Some("image/png"),
-        "jpg" | "jpeg" => Some("image/jpeg"),
-        "gif" => Some("image/gif"),
-        "webp" => Some("image/webp"),
-        _ => None,
-    }
+fn looks_like_an_image(path: &Path) -> bool {
+    let ending = path.extension().unwrap_or_default();
+    ["png", "jpg", "jpeg", "gif", "webp"].iter().any(|known| ending.eq_ignore_ascii_case(known)) && path.exists()
 }
 
 pub(super) fn image(path: &Path) -> Result<Image, String> {
     let name = path.display();
-    let media_type = media_type(path).ok_or_else(|| format!("{name} isn't a PNG, JPEG, GIF or WebP file."))?;
     match path.metadata() {
         Ok(found) if found.is_file() && found.len() <= LARGEST_IMAGE => {}
         Ok(_) => return Err(format!("{name} isn't a file of at most 3.75 MB.")),
         Err(error) => return Err(format!("Can't read {name}: {error}.")),
     }
     let bytes = std::fs::read(path).map_err(|error| format!("Can't read {name}: {error}."))?;
+    let media_type = tools::image_type(&bytes).ok_or_else(|| format!("{name} isn't a PNG, JPEG, GIF or WebP file."))?;
     Ok(Image { media_type: media_type.into(), base64: base64::engine::general_purpose::STANDARD.encode(bytes) })
 }
 
@@ -55,7 +50,7 @@ pub(super) fn message(typed: &str, paths: &Paths, takes_images: bool) -> Result<
     for (name, range) in mentions(typed) {
         let path = paths.resolve(Path::new(name));
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        if takes_images && media_type(&path).is_some() && path.exists() {
+        if takes_images && looks_like_an_image(&path) {
             message.images.push(image(&path)?);
         } else if let (Ok(first), Ok(last)) = (first.parse::<usize>(), last.parse::<usize>())
             && let Some(text) = text_file::read(&path).map_err(|error| error.to_string())?

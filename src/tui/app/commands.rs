@@ -77,7 +77,7 @@ pub(super) const SLASHES: &[Slash] = &[
 impl App {
     pub(super) fn command_list(&self) -> Vec<(String, String)> {
         let own = SLASHES.iter().map(|slash| {
-            (slash.name.to_owned(), format!("{} {}", slash.argument, slash.description).trim().to_owned())
+            (slash.name.to_owned(), format!("{}  {}", slash.description, slash.argument).trim().to_owned())
         });
         let others = self
             .shared

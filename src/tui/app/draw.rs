@@ -42,8 +42,10 @@ impl App {
         let rows = area.height;
         text::put(buf, padded(take_top(&mut area, (rows >= 12).into())), 0, &self.header(area.width.saturating_sub(2)));
         self.draw_gauge(padded(take_top(&mut area, u16::from(rows >= 3) + u16::from(rows >= 16))), buf);
-        let foot = self.foot(area.width.saturating_sub(2));
-        put_all(buf, padded(take_bottom(&mut area, if rows >= 5 { foot.len() as u16 } else { 0 })), &foot);
+        let foot = padded(take_bottom(&mut area, (rows >= 5).into()));
+        let hints = chrome::hints(&self.screen.look, self.scope().unwrap_or(Scope::Dialog), &self.hints(), foot.width);
+        text::put(buf, foot, 0, &hints);
+        let body = area;
         let (asked, waiting) = (self.is_being_asked(), self.approvals.len().saturating_sub(1));
         if let Some(asking) = self.approvals.front_mut() {
             asking.draw(&mut area, buf, &self.screen.look.theme, waiting, asked);
@@ -61,6 +63,7 @@ impl App {
             cursor = overlay.draw(area, buf, self);
         }
         self.overlays = overlays;
+        self.draw_toast(padded(body), buf);
         cursor.filter(|_| !asked)
     }
 
@@ -103,12 +106,16 @@ impl App {
         }
     }
 
-    /// The hints, under a toast if there is one.
-    fn foot(&self, width: u16) -> Vec<Line<'static>> {
-        let style = |warns: bool| if warns { self.theme().warning } else { self.theme().accent };
-        let toast = self.toast.iter().flat_map(|toast| paragraph(&toast.text, style(toast.warns), width)).take(3);
-        let hints = chrome::hints(&self.screen.look, self.scope().unwrap_or(Scope::Dialog), &self.hints(), width);
-        toast.chain([hints]).collect()
+    /// A toast lies over the lowest frame's edge, so that nothing moves when it comes and goes.
+    fn draw_toast(&self, mut area: Rect, buf: &mut Buffer) {
+        let Some(toast) = self.toast.as_ref().filter(|_| area.height > 1) else { return };
+        let style = if toast.warns { self.theme().warning } else { self.theme().accent };
+        for line in paragraph(&toast.text, style, area.width.saturating_sub(2)).iter().rev() {
+            let row = take_bottom(&mut area, 1);
+            let place = Rect { width: row.width.min(line.width() as u16 + 2), ..row };
+            Clear.render(place, buf);
+            text::put(buf, padded(place), 0, line);
+        }
     }
 
     fn hints(&self) -> Vec<(Action, &'static str)> {
@@ -180,6 +187,7 @@ impl App {
             (_, true) => "Type to steer; the model sees it at its next step",
             _ => "Ask anything, @ for a file, / for a command, ! for the shell",
         });
+        let activity = self.activity();
         let (theme, edges) = (&self.screen.look.theme, if area.height >= 8 { 2 } else { 0 });
         let rows = self.composer.height(area.width.saturating_sub(2 + edges * 2)).clamp(1, (area.height / 3).max(1));
         let mut place = take_bottom(area, rows + edges);
@@ -191,7 +199,7 @@ impl App {
                 place,
                 buf,
                 theme,
-                Vec::new(),
+                activity,
                 &note,
                 if focused { theme.border_focused } else { theme.border },
             ));
@@ -204,26 +212,33 @@ impl App {
         self.composer.cursor().filter(|_| focused)
     }
 
-    /// The lines above the composer: all that is running or waiting.
+    /// What the agent is doing and for how long, for the composer's top edge.
+    fn activity(&self) -> Vec<Span<'static>> {
+        let (theme, state) = (self.theme(), &self.view().state);
+        let spinner = SPINNER[(state.elapsed().as_millis() / TICK.as_millis()) as usize % SPINNER.len()];
+        let (style, time, words) = match &state.retry {
+            _ if !state.is_busy() => return Vec::new(),
+            Some(retry) => {
+                let wait = retry.at.saturating_duration_since(Instant::now()).as_secs_f32().ceil();
+                (theme.warning, format!("in {}", duration(wait as u64)), retry.text.clone())
+            }
+            None => (theme.accent, duration(state.elapsed().as_secs()), state.doing()),
+        };
+        vec![
+            Span::styled(format!(" {spinner}"), style),
+            Span::styled(time + " · ", theme.dim),
+            Span::styled(words + " ", theme.text),
+        ]
+    }
+
+    /// The lines above the composer: all else that is running or waiting.
     fn goings_on(&self, width: u16) -> Vec<Line<'static>> {
         let (theme, state, workspace) = (self.theme(), &self.view().state, &self.shared.workspace);
         let line = |sign: &'static str, style, words: String, note: String| {
             spread(vec![Span::styled(sign, style), Span::raw(words)], vec![Span::styled(note, theme.dim)], width)
         };
         let mut lines = Vec::new();
-        let spinner = SPINNER[(state.elapsed().as_millis() / TICK.as_millis()) as usize % SPINNER.len()];
-        if let Some(retry) = &state.retry {
-            let wait = retry.at.saturating_duration_since(Instant::now());
-            lines.push(line(
-                spinner,
-                theme.warning,
-                retry.text.clone(),
-                format!("in {}", duration(wait.as_secs_f32().ceil() as u64)),
-            ));
-        } else if state.is_busy() {
-            let doing = if self.approvals.is_empty() { state.doing() } else { "waiting for your answer".into() };
-            lines.push(line(spinner, theme.accent, doing, duration(state.elapsed().as_secs())));
-        } else if matches!(state.outcome, Some(Outcome::Failed(_))) && self.viewing.is_none() {
+        if matches!(state.outcome, Some(Outcome::Failed(_))) && self.viewing.is_none() {
             lines.push(line(
                 "✗ ",
                 theme.error,

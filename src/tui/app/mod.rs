@@ -265,7 +265,9 @@ impl App {
         let price = replica.price(&change);
         let pinned = brief(price.after.segments[crate::context::Segment::Pinned as usize]);
         let text = match change.edit {
-            Edit::Pin(_) | Edit::PinNew(_) if price.freed == 0 => format!("Pinned. {pinned} now stays word for word."),
+            Edit::Pin(_) | Edit::PinNew(_) if price.freed == 0 => {
+                format!("Pinned. {pinned} tokens now stay word for word.")
+            }
             Edit::Pin(_) | Edit::PinNew(_) => format!("Pinned: {}.", price_text(&price)),
             Edit::Unpin(_) => "Unpinned.".to_owned(),
             Edit::Undo => format!("Undone: {}.", price_text(&price)),

@@ -93,8 +93,12 @@ impl Review {
 
     /// Puts a finished draft in the editor, ahead of anything typed while it streamed.
     fn fill(&mut self, app: &App) {
-        let Some(draft) = app.draft.as_ref().filter(|draft| self.applied.is_none() && draft.ready) else { return };
-        if self.filled_from.replace(draft.serial) != Some(draft.serial) {
+        let Some(draft) = app.draft.as_ref().filter(|_| self.applied.is_none()) else { return };
+        // A redraft replaces the text, edits and all.
+        if self.filled_from.take_if(|serial| *serial != draft.serial).is_some() {
+            self.editor = Editor::multi_line("");
+        }
+        if draft.ready && self.filled_from.replace(draft.serial).is_none() {
             self.editor = Editor::multi_line(format!("{}\n{}", draft.summary.text, self.editor.text()).trim_end());
         }
     }
@@ -107,8 +111,14 @@ impl Review {
     }
 
     fn losses(&self, app: &App) -> Vec<&Fact> {
-        let told = format!("{}\n{}", self.text(app), self.summary(app).map_or("", |summary| &summary.record));
         let replica = &app.main.state.replica;
+        let pins = replica
+            .window()
+            .iter()
+            .map(|entry| &replica[entry.id].item.body)
+            .filter(|body| matches!(body, Body::Pin { .. }));
+        let mut told = format!("{}\n{}", self.text(app), self.summary(app).map_or("", |summary| &summary.record));
+        told.extend(pins.map(Body::sent_text));
         self.facts.iter().filter(|fact| !fact.is_in(&told) && !replica[fact.source].mark.pinned).collect()
     }
 
@@ -235,14 +245,17 @@ impl Review {
                 }
                 (_, id) => {
                     let id = *id.expect("the row is one or the other");
-                    let swatch = gauge::swatch(replica.segment(Entry { id, stubbed: false }), theme);
+                    let swatch = gauge::dot(replica.segment(Entry { id, stubbed: false }), theme);
                     spread(
                         vec![
                             format!("{:>5} ", brief(replica[id].size)).into(),
                             swatch,
                             format!(" {}", replica.label(id)).into(),
                         ],
-                        Vec::new(),
+                        vec![Span::styled(
+                            if matches!(replica[id].item.body, Body::Call(_)) { "call" } else { "" },
+                            theme.dim,
+                        )],
                         width,
                     )
                 }
@@ -270,7 +283,7 @@ impl Review {
         if !record.is_empty() && inside.height >= 8 {
             let mut foot = take_bottom(&mut inside, (record.len() as u16 + 1).min(area.height / 4));
             let rule = format!("── added by transom {}", "─".repeat(foot.width.into()));
-            text::put(buf, take_top(&mut foot, 1), 0, &Line::styled(rule, theme.border));
+            text::put(buf, take_top(&mut foot, 1), 0, &Line::styled(rule, theme.dim));
             put_all(buf, foot, &record);
         }
         if writing {
@@ -343,10 +356,6 @@ impl Overlay for Review {
     }
 
     fn draw(&mut self, mut area: Rect, buf: &mut Buffer, app: &App) -> Option<Position> {
-        // A redraft replaces the text, edits and all.
-        if self.is_writing(app) && self.filled_from.take().is_some() {
-            self.editor = Editor::multi_line("");
-        }
         self.fill(app);
         let (theme, price, head) = (app.theme(), self.price(app), padded(take_top(&mut area, 2)));
         let unedited = self.summary(app).is_some_and(|summary| summary.text == self.editor.text());
@@ -360,7 +369,10 @@ impl Overlay for Review {
             buf,
             head,
             1,
-            &Line::from(vec![Span::styled(format!("↑ {what} "), theme.strong), price_text(&price).into()]),
+            &Line::from(vec![
+                Span::styled(format!("↑ The window after. {what} "), theme.strong),
+                price_text(&price).into(),
+            ]),
         );
         let mut lower = if self.part == Part::Summary { Part::Losses } else { self.part };
         if area.width >= 100 {

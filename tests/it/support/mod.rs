@@ -4,3 +4,4 @@ pub mod dialogue;
 pub mod place;
 pub mod server;
 pub mod terminal;
+pub mod work;

@@ -3,12 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
 use transom::provider::Wire;
 
 use super::server::Server;
+use super::terminal::Terminal;
 
 pub const KEY: &str = "test-key-0123456789abcdef";
 
@@ -103,7 +105,8 @@ impl Place {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_transom"));
+        let installed = std::env::var_os("TRANSOM_TEST_BINARY");
+        let mut command = Command::new(installed.unwrap_or(env!("CARGO_BIN_EXE_transom").into()));
         command
             .args(arguments)
             .current_dir(&self.project)
@@ -117,11 +120,32 @@ impl Place {
         self.command(arguments).output().unwrap().into()
     }
 
+    /// The workbench, in a pseudo-terminal.
+    pub fn open(&self, arguments: &[&str], columns: u16, rows: u16) -> Terminal {
+        Terminal::spawn(&self.command(arguments), columns, rows)
+    }
+
+    pub fn wait_for_file(&self, path: &str) {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while !self.project.join(path).exists() {
+            assert!(Instant::now() < deadline, "{path} never appeared");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
     pub fn exec(&self, prompt: &str) -> Ran {
         self.run(&["exec", prompt])
     }
 
     pub fn resume(&self, prompt: &str) -> Ran {
         self.run(&["exec", "--resume", "last", prompt])
+    }
+}
+
+impl Terminal {
+    /// Types a line and presses Enter.
+    pub fn send(&mut self, line: &str) {
+        self.type_text(line);
+        self.keys("enter");
     }
 }

@@ -1,0 +1,203 @@
+//! The context pane and the review screen, in a pseudo-terminal.
+
+use transom::provider::Wire;
+
+use crate::support::place::Place;
+use crate::support::server::{Gate, Kind, Reply, Server};
+use crate::support::terminal::Terminal;
+use crate::support::work::{SUMMARY, reader, summary, wants_summary, write_parts};
+
+/// A session that has read three parts, of which the first is the largest.
+fn after_reading(server: &Server, columns: u16, rows: u16) -> (Place, Terminal) {
+    let place = Place::new(server, Wire::Messages);
+    for (part, tokens) in [2_000, 3_000, 5_000].into_iter().enumerate() {
+        write_parts(&place, 3 - part, tokens);
+    }
+    let screen = place.open(&["read 0..3"], columns, rows);
+    screen.wait_for("Done with read 0..3.");
+    screen.wait_for_gone("esc stop");
+    (place, screen)
+}
+
+fn ask(screen: &mut Terminal, server: &Server, text: &str) -> std::sync::Arc<crate::support::server::Request> {
+    screen.send(text);
+    screen.wait_for(&format!("Done with {text}."));
+    screen.wait_for_gone("esc stop");
+    server.last()
+}
+
+#[test]
+fn a_prune_shows_its_price_first_and_survives_a_resume() {
+    let server = reader(summary);
+    let (place, mut screen) = after_reading(&server, 120, 35);
+    screen.keys("ctrl+t");
+    screen.wait_for("prune: frees ");
+    assert!(screen.screen().contains("re-bills") && screen.screen().contains("of reasoning"));
+    screen.keys("d");
+    screen.wait_for("restore: adds ");
+    screen.keys("u");
+    screen.wait_for("prune: frees ");
+    screen.keys("esc");
+    assert!(
+        ask(&mut screen, &server, "one").extends(&server.request(3)),
+        "an undo before the next request costs nothing"
+    );
+    screen.keys("ctrl+t d j p");
+    screen.wait_for("⚑");
+    screen.keys("ctrl+q");
+    screen.wait_for_exit();
+
+    let mut screen = place.open(&["resume", "--last"], 120, 35);
+    screen.wait_for("⚑");
+    let request = ask(&mut screen, &server, "two");
+    assert!(
+        !request.mentions("marker-0-end")
+            && request.mentions("recall(id=")
+            && request.texts(Kind::Reasoning).len() == 1
+    );
+    screen.keys("ctrl+t r esc");
+    assert!(ask(&mut screen, &server, "three").mentions("marker-0-end"));
+}
+
+#[test]
+fn an_edited_summary_is_exactly_what_the_next_request_holds() {
+    let server = reader(summary);
+    let (_place, mut screen) = after_reading(&server, 120, 35);
+    screen.send("/note Never touch vendor.");
+    screen.send("/compact the parser");
+    screen.wait_for("~");
+    screen.wait_for(SUMMARY);
+    screen.wait_for_gone("writing…");
+    assert!(server.last().last(Kind::User).ends_with("The user asks: the parser"));
+    screen.wait_for("3 of 6 not mentioned");
+    screen.type_text("MY EDIT. ");
+    screen.keys("ctrl+f ctrl+t");
+    screen.wait_for("1 of 6 not mentioned");
+    screen.keys("ctrl+s");
+    screen.wait_for("Compacted");
+    let request = ask(&mut screen, &server, "one");
+    assert!(
+        request.mentions(&format!("MY EDIT. {SUMMARY}\n\n## Also\n- `part_2`"))
+            && request.mentions("Never touch vendor.")
+    );
+    assert!(request.mentions("Next is `part_1`") && !request.mentions("marker-0-end"));
+
+    screen.send("/summary");
+    screen.wait_for("Restoring the steps adds");
+    screen.type_text("LATER. ");
+    screen.keys("ctrl+s");
+    screen.wait_for("Edited a summary");
+    assert!(ask(&mut screen, &server, "two").mentions("LATER. MY EDIT."));
+    screen.send("/summary");
+    screen.keys("ctrl+x");
+    screen.wait_for("Restored");
+    let request = ask(&mut screen, &server, "three");
+    assert!(request.mentions("marker-0-end") && !request.mentions(SUMMARY));
+}
+
+#[test]
+fn rejecting_changes_nothing_and_a_redraft_takes_a_hint() {
+    let server = reader(|request| {
+        Reply::text(if request.last(Kind::User).contains("shorter") { "Second try." } else { SUMMARY })
+    });
+    let (_place, mut screen) = after_reading(&server, 80, 24);
+    screen.send("/compact");
+    screen.wait_for(SUMMARY);
+    screen.keys("ctrl+r");
+    screen.send("shorter");
+    screen.wait_for("Second try.");
+    screen.wait_for_gone(SUMMARY);
+    screen.keys("ctrl+x");
+    screen.wait_for_gone("Loss check");
+    assert!(ask(&mut screen, &server, "one").extends(&server.request(3)));
+}
+
+#[test]
+fn a_draft_is_offered_early_and_applies_by_itself_only_when_the_room_runs_out() {
+    let server = reader(summary);
+    let place = Place::new(&server, Wire::Responses).with("TRANSOM_WINDOW", 40_000);
+    write_parts(&place, 60, 1_000);
+    let mut screen = place.open(&["-c", "context.prune=false", "read 0..25"], 120, 35);
+    screen.wait_for("Done with read 0..25.");
+    screen.wait_for("A summary is ready");
+    assert!(ask(&mut screen, &server, "one").mentions("marker-0-end"));
+    let request = ask(&mut screen, &server, "read 25..32");
+    screen.wait_for("/undo takes it back");
+    assert!(request.mentions(SUMMARY) && !request.mentions("marker-0-end"));
+    assert_eq!(server.requests().iter().filter(|request| wants_summary(request)).count(), 1);
+}
+
+#[test]
+fn with_review_always_the_turn_waits_and_typing_meanwhile_loses_nothing() {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let server = reader(move |request| summary(request).behind(&held));
+    let place = Place::new(&server, Wire::Chat).with("TRANSOM_WINDOW", 40_000);
+    write_parts(&place, 60, 1_000);
+    let mut screen = place.open(&["-c", "context.review=always", "read 0..34"], 120, 35);
+    screen.wait_for("finishing a summary");
+    screen.send("first thought");
+    screen.send("second thought");
+    screen.type_text("a draft");
+    gate.open();
+    screen.wait_for("needs your review");
+    screen.keys("ctrl+p");
+    screen.send("/summary");
+    screen.wait_for("Loss check");
+    screen.keys("ctrl+s");
+    screen.wait_for("Done with second thought.");
+    screen.wait_for("│ › a draft");
+    let last = server.last();
+    let typed: Vec<&str> = last.texts(Kind::User).into_iter().filter(|text| text.ends_with(" thought")).collect();
+    assert_eq!(typed, ["first thought", "second thought"]);
+}
+
+#[test]
+fn the_gauge_filters_the_pane_and_the_request_and_timeline_can_be_seen() {
+    let server = reader(summary);
+    let (_place, mut screen) = after_reading(&server, 120, 35);
+    let (column, row) = screen.find("reasoning").unwrap();
+    screen.click(column, row);
+    screen.wait_for("reasoning · by size");
+    assert!(!screen.screen().contains("tools built in"));
+    screen.keys("esc esc");
+    screen.send("/request");
+    screen.keys("G");
+    screen.wait_for(" assistant · ");
+    screen.keys("q");
+    screen.send("/timeline");
+    screen.wait_for("4 steps, peak");
+    screen.keys("esc tab /");
+    screen.send("MARKER-1");
+    screen.wait_for("marker-1-end");
+}
+
+#[test]
+fn the_main_screens_look_right() {
+    for (columns, rows) in [(80, 24), (120, 35)] {
+        let server = Server::replying([]);
+        let place = Place::new(&server, Wire::Responses).with("TRANSOM_WINDOW", 8_000);
+        place.write(place.own("sessions/any/fixture.jsonl"), include_str!("../journals/format-1.jsonl"));
+        let mut screen = place.open(&["resume", "fixture", "-c", "system_prompt=Be brief."], columns, rows);
+        let steps = [
+            ("conversation", "", "Now using"),
+            ("context", "ctrl+t s G k k k k k k k k", "p pin"),
+            ("timeline", "t", "The window over time"),
+            ("review", "esc f f f g e", "Loss check"),
+        ];
+        for (name, keys, sign) in steps {
+            screen.keys(keys);
+            screen.wait_for(sign);
+            settle(&mut screen);
+            insta::assert_snapshot!(format!("{name}-{columns}"), screen.screen());
+        }
+    }
+}
+
+/// Opens and closes the help, so that every key before it has been drawn.
+fn settle(screen: &mut Terminal) {
+    screen.keys("f1");
+    screen.wait_for("╭ Help");
+    screen.keys("q");
+    screen.wait_for_gone("╭ Help");
+}

@@ -1,0 +1,217 @@
+//! The window keeps itself: pruning between tasks, compaction, making room, pins and recall.
+
+use serde_json::json;
+use transom::provider::Wire;
+
+use crate::support::place::Place;
+use crate::support::server::{Ending, Kind, Reply, Server, WIRES};
+use crate::support::work::{SUMMARY, asked, reader, shell, summary, wants_summary, write_parts};
+
+fn small(server: &Server, wire: Wire, window: u32) -> Place {
+    let place = Place::new(server, wire).with("TRANSOM_WINDOW", window);
+    write_parts(&place, 60, window as usize / 40);
+    place
+}
+
+#[test]
+fn compaction_keeps_the_rules_the_latest_work_and_earlier_summaries() {
+    for (wire, window) in WIRES.into_iter().zip([8_192, 40_000, 40_000]) {
+        let mut written = 0;
+        let server = reader(move |_| {
+            written += 1;
+            Reply::text(format!("{SUMMARY} Number {written}."))
+        });
+        let server = server.with_window(window);
+        let place = small(&server, wire, window);
+        place.write(
+            "AGENTS.md",
+            "Indent with three spaces.\n\n## Compaction\nName every table.\n\n## Other\nUnrelated.",
+        );
+        let ran = place.run(&["exec", "--json", "read 0..60"]).ok();
+        assert!(ran.events("window").iter().filter(|event| event["change"] == "compact").count() >= 2, "{wire}");
+        let (asks, steps): (Vec<_>, Vec<_>) = server.requests().into_iter().partition(|request| wants_summary(request));
+        assert!(asks[0].last(Kind::User).ends_with("Name every table.") && asks[0].cache_read > asks[0].tokens / 2);
+        for (step, request) in steps.iter().enumerate() {
+            assert!(request.rejected.is_none() && request.mentions("three spaces") && asked(request) == "read 0..60");
+            assert!(step < 2 || request.mentions(&format!("marker-{}-end", step - 2)), "{wire}: step {step}");
+        }
+        assert!(
+            window < 10_000 || (server.last().mentions("Number 1.") && server.last().mentions("Files read: part0.txt"))
+        );
+    }
+}
+
+#[test]
+fn a_summary_that_is_empty_cut_off_or_refused_never_stops_the_work() {
+    let failures = [
+        Reply::text(""),
+        Reply::text("Half a").ending(Ending::CutShort),
+        shell("true"),
+        Reply::status(400, "invalid_prompt", "No."),
+    ];
+    for failure in failures {
+        let server = reader(move |_| failure.clone()).with_window(40_000);
+        let ran = small(&server, Wire::Responses, 40_000).exec("read 0..60").ok();
+        assert!(ran.stderr.contains("No summary was made") && !server.last().mentions("Half a"), "{ran:?}");
+        assert!(server.last().mentions("Pruned") && server.last().mentions("marker-59-end"));
+        assert!(server.requests().iter().filter(|request| wants_summary(request)).count() <= 8);
+    }
+}
+
+#[test]
+fn an_absurd_window_is_corrected_by_the_first_overflow() {
+    for wire in WIRES {
+        let server = reader(summary).with_window(40_000);
+        small(&server, wire, 40_000).with("TRANSOM_WINDOW", u32::MAX).exec("read 0..60").ok();
+        assert_eq!(server.requests().iter().filter(|request| request.rejected.is_some()).count(), 1, "{wire}");
+    }
+}
+
+#[test]
+fn a_server_that_truncates_silently_is_noticed_and_fitted() {
+    let mut parts = 0..40;
+    let server = Server::start(move |request| {
+        let reply = if wants_summary(request) {
+            summary(request)
+        } else {
+            parts.next().map_or(Reply::text("Done."), |part| shell(&format!("cat part{part}.txt")))
+        };
+        reply.reporting(request.tokens.min(8_100))
+    });
+    let ran = small(&server, Wire::Chat, 16_000).with("TRANSOM_WINDOW", 128_000).exec("go").ok();
+    assert!(ran.stderr.contains("may be cutting the prompt") && server.last().tokens < 8_192, "{ran:?}");
+}
+
+#[test]
+fn older_tasks_fold_when_a_new_one_starts_and_the_last_stays_whole() {
+    let server = reader(summary);
+    let place = Place::new(&server, Wire::Messages);
+    write_parts(&place, 40, 3_000);
+    place.exec("read 0..25").ok();
+    place.resume("read 25..35").ok();
+    assert!(server.last().mentions("marker-0-end"), "the last task stays whole");
+    assert!(place.resume("go ahead").ok().stderr.contains("prune: "));
+    let last = server.last();
+    assert!(!last.mentions("marker-0-end") && last.mentions("marker-25-end") && last.mentions("Done with read 0..25."));
+    assert!(last.mentions("Pruned 25 steps") && last.mentions("part24.txt") && last.mentions("read 0..25"));
+}
+
+#[test]
+fn recall_finds_what_left_by_words_by_id_and_in_spills() {
+    let recall = |arguments| Reply::call("recall", arguments);
+    let mut parts = 0..60;
+    let mut before = vec![
+        shell("seq 1 50000 | sed 's/^31337$/the gateway timeout is 45/'"),
+        shell("printf 'the staging %s is 7431\\n' port; cat part0.txt"),
+    ];
+    let mut after = vec![recall(json!({ "query": "Gateway Timeout" })), recall(json!({ "query": "staging port" }))];
+    let server = Server::start(move |request| match request.last(Kind::Result).split_once(" shell printf") {
+        _ if wants_summary(request) => summary(request),
+        Some((id, _)) if !request.mentions("marker-0-end\nsome plain words here\nsome plain words here\nsome") => {
+            recall(json!({ "id": id }))
+        }
+        _ => before
+            .pop()
+            .or_else(|| parts.next().map(|part| shell(&format!("cat part{}.txt", part % 50 + 1))))
+            .or_else(|| after.pop())
+            .unwrap_or(Reply::text("Done.")),
+    });
+    small(&server, Wire::Responses, 40_000).exec("go").ok();
+    let last = server.last();
+    let [by_words, by_id, in_spill] = last.texts(Kind::Result).last_chunk::<3>().copied().unwrap();
+    assert!(by_words.contains("port is 7431") && by_words.len() < 2_000, "{by_words}");
+    assert!(by_id.contains("7431") && by_id.len() > 4_000, "{by_id}");
+    assert!(in_spill.contains(".txt:31337\nthe gateway timeout is 45"), "{in_spill}");
+}
+
+#[test]
+fn recall_can_search_earlier_sessions() {
+    let server = Server::replying([
+        Reply::text("We chose Postgres for billing."),
+        Reply::call("recall", json!({ "query": "billing", "earlier": true })),
+        Reply::text("Done."),
+    ]);
+    let place = Place::new(&server, Wire::Chat);
+    place.exec("decide").ok();
+    place.exec("what did we pick?").ok();
+    assert!(server.last().last(Kind::Result).contains("We chose Postgres"));
+}
+
+#[test]
+fn the_plan_outlives_compaction() {
+    let mut replies: Vec<Reply> = (0..50).map(|part| shell(&format!("cat part{part}.txt"))).collect();
+    replies.push(Reply::call("plan", json!({ "steps": [{ "step": "Port the parser", "status": "in_progress" }] })));
+    let server = Server::start(move |request| {
+        if wants_summary(request) { summary(request) } else { replies.pop().unwrap_or(Reply::text("Done.")) }
+    });
+    small(&server, Wire::Chat, 40_000).exec("go").ok();
+    assert!(server.last().texts(Kind::User).concat().contains("[>] Port the parser"));
+}
+
+#[test]
+fn a_pinned_file_stays_current_without_disturbing_the_prefix() {
+    let server = Server::replying([
+        shell("echo added-column >> schema.sql").thinking("Hm.", 0),
+        Reply::text("One."),
+        Reply::text("Two."),
+    ]);
+    let place = Place::new(&server, Wire::Messages);
+    place.write("schema.sql", (0..80).map(|n| format!("column {n};\n")).collect::<String>());
+    place.run(&["exec", "--pin", "schema.sql", "go"]).ok();
+    assert!(server.last().last(Kind::User).contains("+added-column") && server.last().extends(&server.request(0)));
+    place.write("schema.sql", "all new");
+    place.run(&["exec", "--resume", "last", "--pin", "schema.sql", "again"]).ok();
+    assert!(server.last().extends(&server.request(1)));
+    assert_eq!(server.last().body.matches("all new").count(), 1);
+}
+
+#[test]
+fn pins_that_cannot_fit_are_named() {
+    let server = Server::replying([]);
+    let place = Place::new(&server, Wire::Chat).with("TRANSOM_WINDOW", 8_000);
+    place.write("big.txt", "some plain words\n".repeat(3_000));
+    let ran = place.run(&["exec", "--pin", "big.txt", "go"]);
+    assert!(
+        ran.status == Some(1) && ran.stderr.contains("pinned file big.txt") && ran.stderr.contains("Unpin"),
+        "{ran:?}"
+    );
+}
+
+#[test]
+fn the_oldest_long_pastes_spill_when_nothing_else_can() {
+    let server = Server::start(|_| Reply::text("Noted.")).with_window(16_000);
+    let place = Place::new(&server, Wire::Chat).with("TRANSOM_WINDOW", 16_000);
+    let paste = |n: u32| format!("start-{n} {} middle-{n} {} end-{n}", "word ".repeat(2_500), "word ".repeat(2_500));
+    place.exec(&paste(0)).ok();
+    (1..3).for_each(|n| drop(place.resume(&paste(n)).ok()));
+    let last = server.last();
+    assert!(
+        last.mentions("start-0") && last.mentions("end-0") && !last.mentions("middle-0") && last.mentions(&paste(2))
+    );
+}
+
+#[test]
+fn a_servers_own_compaction_is_sealed_and_gives_way_when_the_provider_changes() {
+    let server = reader(summary).with_window(40_000);
+    let place = small(&server, Wire::Responses, 40_000);
+    place.write(place.own("config.toml"), "context.server_compaction = true");
+    place.run(&["exec", "--model", "gpt-6.2-sol", "-c", "provider=openai", "read 0..40"]).ok();
+    assert_eq!((server.last().texts(Kind::Compaction).len(), asked(&server.last())), (1, "read 0..40"));
+    let other = reader(summary).with_window(40_000);
+    let ran = place.with("TRANSOM_BASE_URL", other.url()).with("TRANSOM_WIRE", "chat").resume("go on").ok();
+    assert!(
+        other
+            .requests()
+            .iter()
+            .all(|request| request.mentions("marker-39-end") && request.texts(Kind::Compaction).is_empty())
+    );
+    assert!(ran.stderr.contains("restore: ") && ran.stderr.contains("compact: "), "{ran:?}");
+}
+
+#[test]
+fn another_model_can_write_the_summaries() {
+    let server = reader(summary);
+    small(&server, Wire::Messages, 40_000).run(&["exec", "-c", "context.compaction_model=scribe", "read 0..40"]).ok();
+    let ask = server.requests().into_iter().find(|request| wants_summary(request)).unwrap();
+    assert!(ask.model == "scribe" && ask.texts(Kind::Reasoning).is_empty() && server.last().mentions(SUMMARY));
+}
