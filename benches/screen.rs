@@ -155,6 +155,7 @@ fn pager_search(bencher: Bencher, megabytes: usize) {
     let mut pager = Pager::file("log", file.path(), Vec::new(), waker).expect("the log");
     while wakes.recv_timeout(Duration::from_millis(500)).is_ok() {}
     bencher.bench_local(|| {
+        pager.action(Action::Top);
         pager.action(Action::Search);
         pager.paste("panicked");
         wakes.recv().expect("a result");

@@ -44,7 +44,7 @@ fn the_demo_spills_explores_pins_fixes_and_compacts_and_leaves_nothing_behind() 
     terminal.wait_for("Fixed in shop/checkout.py");
     say(&mut terminal, "/compact");
     terminal.wait_for("Refund the customers");
-    terminal.wait_for("not mentioned");
+    terminal.wait_for_gone("writing…");
     terminal.keys("ctrl+s");
     say(&mut terminal, "Thanks");
     terminal.wait_for("That is the end of my script");

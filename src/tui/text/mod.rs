@@ -58,8 +58,23 @@ pub fn clean(text: &str) -> Cow<'_, str> {
 /// Draws `line` on row `row` of `area`, cut at its edge. A row outside the area is not drawn.
 pub fn put(buf: &mut Buffer, area: Rect, row: u16, line: &Line) {
     let area = area.intersection(buf.area);
-    if row < area.height && area.width > 0 {
-        buf.set_line(area.x, area.y + row, line, area.width);
+    if row >= area.height {
+        return;
+    }
+    let (mut x, y) = (area.x, area.y + row);
+    for span in line {
+        let style = line.style.patch(span.style);
+        // `Buffer::set_line` would do, but looking for graphemes in plain ASCII is much of a frame's time.
+        for (grapheme, width) in wrap::cells(&span.content) {
+            if width > usize::from(area.right() - x) {
+                return;
+            }
+            if width > 0 && !grapheme.contains(char::is_control) {
+                buf[(x, y)].set_symbol(grapheme).set_style(style);
+                (x + 1..x + width as u16).for_each(|hidden| buf[(hidden, y)].reset());
+                x += width as u16;
+            }
+        }
     }
 }
 
