@@ -20,6 +20,14 @@ wait_for() {
   echo "gave up waiting for: $1" >&2
   return 1
 }
+# Clicks the first row of the context pane that holds a text.
+choose() {
+  local -i row column
+  row=$(screen capture-pane -p | grep -nm1 "││.*$1" | cut -d: -f1)
+  column=$(screen display -p '#{pane_width}')-12
+  screen send-keys -l $'\e'"[<0;$column;${row}M"$'\e'"[<0;$column;${row}m"
+  sleep 0.2
+}
 take() { sleep 0.4; import -window root png:- | convert - -trim +repage -strip -colors 255 "PNG8:$out/$1.png"; }
 trap 'screen kill-server || true; kill "${started[@]}" 2>/dev/null || true; sleep 0.5; rm -rf "$scratch"' EXIT
 
@@ -38,15 +46,18 @@ wait_for 'Subagents'
 sleep 2
 take subagents
 wait_for 'Tell me to'
-press Tab Tab g Enter s k k k
+wait_for 'enter send'
+choose 'shell python3'
+press Enter s k k k
 take pager
-press q j j j j j p
+press q
+choose 'read docs/gateway'
+press p
 take workbench
 press Escape
 say 'Fix it, and show that it works'
 wait_for 'Fixed in'
 wait_for 'enter send'
-take diff
 say /compact
 wait_for 'Refund'
 take review

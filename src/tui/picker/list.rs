@@ -65,16 +65,17 @@ impl<T> List<T> {
 
     pub fn filter(&mut self, query: &str) {
         self.fuzzy.set_query(query);
-        let mut ranked = Vec::new();
+        let (whole, mut ranked) = (query.to_lowercase(), Vec::new());
         for (index, row) in self.rows.iter().enumerate() {
             let label = &row.label[..row.label.floor_char_boundary(SEARCHED)];
-            let rank = match self.fuzzy.score(label) {
-                Some(score) if label.trim_start_matches('/').eq_ignore_ascii_case(query) => Some((2, score)),
-                Some(score) => Some((1, score)),
-                None if row.detail.is_empty() || !self.search_details => None,
-                None => self.fuzzy.score(&format!("{label} {}", row.detail)).map(|score| (0, score)),
-            };
-            ranked.extend(rank.map(|rank| (Reverse(rank), index)));
+            let detail = if self.search_details { row.detail.as_str() } else { "" };
+            let score = self.fuzzy.score(label);
+            let with_detail = || self.fuzzy.score(&format!("{label} {detail}"));
+            let Some(any) = score.or_else(|| (!detail.is_empty()).then(with_detail).flatten()) else { continue };
+            // The query in one piece, even in the detail, beats letters scattered through a label.
+            let holds = |text: &str| text.to_lowercase().contains(&whole);
+            let exact = !query.is_empty() && label.trim_start_matches('/').eq_ignore_ascii_case(query);
+            ranked.push((Reverse((exact, holds(label) || holds(detail), score, any)), index));
         }
         ranked.sort_unstable();
         self.shown = ranked.into_iter().map(|(_, index)| index).collect();

@@ -29,7 +29,14 @@ fn rows_line_up_above_the_preview() {
 
 #[test]
 fn typing_narrows_by_label_and_then_by_detail() {
-    for (query, chosen) in [("pin", Some(&3)), ("pal op", Some(&2)), ("drop", Some(&1)), ("zz", None)] {
+    for (query, chosen) in [
+        ("pin", Some(&3)),
+        ("pal op", Some(&2)),
+        ("drop", Some(&1)),
+        ("pt", Some(&2)),
+        ("ep a", Some(&3)),
+        ("zz", None),
+    ] {
         let mut picker = picker();
         keys(query).for_each(|key| _ = picker.key(key));
         assert_eq!(picker.selected(), chosen);
