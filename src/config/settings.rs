@@ -92,7 +92,7 @@ impl Settings {
             "a window of {window} tokens is too small to work in; the least is {SMALLEST_WINDOW}"
         );
         ensure!((0.1..=1.0).contains(&self.context.threshold), "context.threshold is a share, from 0.1 to 1");
-        ensure!((0.0..=1.0).contains(&self.context.prune_gain), "context.prune_gain is a share, from 0 to 1");
+
         ensure!(self.subagents.parallel > 0, "subagents.parallel must be at least 1");
         ensure!(self.max_steps != Some(0), "max_steps must be at least 1");
         ensure!(self.max_cost.is_none_or(|cost| cost > 0.0), "max_cost must be more than 0");

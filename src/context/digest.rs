@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use super::{Body, Effect, Fold, History, Item, ItemId, PlanStatus, Slot, estimate, first_line, plural, subject};
 
-const COMMAND_LENGTH: usize = 60;
+const COMMAND_LENGTH: usize = 50;
 
 #[derive(Default)]
 struct Digest {
@@ -95,7 +95,7 @@ impl History {
         let mut text = format!("Pruned {}; `recall` has {first}-{last}.", plural(digest.steps.len(), "step"));
         list(&mut text, "Read", &digest.read, 12);
         list(&mut text, "Changed", &digest.changed, 30);
-        list(&mut text, "Ran", &digest.ran, 3);
+        list(&mut text, "Ran", &digest.ran, 2);
         list(&mut text, "Failed", &digest.failed, 2);
         if digest.had_plan {
             text += &self.open_plan();

@@ -1,7 +1,10 @@
 //! The window's size by segment, and the price of changing it.
 
 use super::history::Basis;
-use super::{Body, Change, Entry, History, Record, Tokens};
+use super::{Body, Change, Entry, History, Prices, Record, Tokens};
+
+/// What reading and writing the cache cost on most current models, in plain input tokens.
+const USUAL_CACHE_PRICES: (f64, f64) = (0.05, 1.25);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Segment {
@@ -58,6 +61,16 @@ pub struct Price {
     /// Tokens that would have been read from the cache and must now be written to it again.
     pub rebilled: Tokens,
     pub reasoning_lost: Tokens,
+}
+
+impl Price {
+    /// After how many requests the tokens freed have paid for the cache billed again. `None` if none are freed.
+    pub fn payback(&self, prices: Option<&Prices>) -> Option<f64> {
+        let known = prices.filter(|prices| prices.cache_read > 0.0);
+        let (read, write) =
+            known.map_or(USUAL_CACHE_PRICES, |prices| (prices.cache_read, prices.cache_write.unwrap_or(prices.input)));
+        (self.freed > 0).then(|| f64::from(self.rebilled) * (write - read) / (self.freed as f64 * read))
+    }
 }
 
 impl History {

@@ -154,7 +154,8 @@ impl Policy {
             chosen[at] &= at < end && !answer && !slot.is_fold() && !slot.mark.restored;
         }
         let change = prune(Vec::new(), history.stubs(&chosen))?;
-        (history.price(&change).freed >= i64::from(share(total, self.prune_gain))).then_some(change)
+        let payback = history.price(&change).payback(history.model.prices.as_ref())?;
+        (payback <= f64::from(self.prune_payback)).then_some(change)
     }
 
     /// The stretch to compact: all but the tail, and no more than one request can hold.

@@ -26,8 +26,8 @@ pub struct Policy {
     pub prune: bool,
     /// Pruning between tasks waits until the window is this large.
     pub prune_above: Tokens,
-    /// Pruning between tasks waits until it would free this share of the window.
-    pub prune_gain: f64,
+    /// Pruning between tasks waits until it would repay its cache miss within this many requests.
+    pub prune_payback: u32,
     /// A result up to this size goes in whole.
     pub whole_result: Tokens,
     /// What stays in the window of a result that spills.
@@ -61,10 +61,10 @@ impl Default for Policy {
             tail: 20_000,
             review: Review::Offer,
             prune: true,
-            prune_above: 60_000,
-            prune_gain: 0.3,
+            prune_above: 30_000,
+            prune_payback: 40,
             whole_result: 4_000,
-            spill_preview: 2_000,
+            spill_preview: 1_200,
             page: 12_000,
             compaction_prompt: None,
             compaction_model: None,
