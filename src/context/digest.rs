@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use super::{Body, Effect, Fold, History, Item, ItemId, PlanStatus, Slot, estimate, first_line, plural, subject};
 
-const COMMAND_LENGTH: usize = 50;
+const COMMAND_LENGTH: usize = 44;
 
 #[derive(Default)]
 struct Digest {
@@ -90,9 +90,7 @@ impl History {
     /// Folds `covers` behind a stub with the id `id`.
     pub(super) fn stub(&self, id: ItemId, covers: Vec<ItemId>) -> Fold {
         let digest = self.digest(&covers);
-        let ids = || covers.iter().copied();
-        let (first, last) = (ids().min().unwrap_or(id), ids().max().unwrap_or(id));
-        let mut text = format!("Pruned {}; `recall` has {first}-{last}.", plural(digest.steps.len(), "step"));
+        let mut text = format!("Pruned {} (recall id={})", plural(digest.steps.len(), "step"), id.0);
         list(&mut text, "Read", &digest.read, 12);
         list(&mut text, "Changed", &digest.changed, 30);
         list(&mut text, "Ran", &digest.ran, 2);

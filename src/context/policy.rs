@@ -64,7 +64,7 @@ impl Default for Policy {
             prune_above: 30_000,
             prune_payback: 40,
             whole_result: 4_000,
-            spill_preview: 1_200,
+            spill_preview: 1_000,
             page: 12_000,
             compaction_prompt: None,
             compaction_model: None,
