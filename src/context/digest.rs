@@ -14,6 +14,7 @@ struct Digest {
     changed: Vec<String>,
     ran: Vec<String>,
     failed: Vec<String>,
+    reports: Vec<String>,
     had_plan: bool,
 }
 
@@ -63,9 +64,9 @@ impl History {
             }
             let about = || first_line(&subject(call), COMMAND_LENGTH);
             match call.name.as_str() {
-                "shell" if result.failed => digest.failed.push(format!("`{}` ({})", about(), slot.id())),
+                "shell" if result.failed => digest.failed.push(format!("`{}` (recall id={})", about(), slot.id().0)),
                 "shell" => digest.ran.push(format!("`{}`", about())),
-                "delegate" => digest.ran.push(format!("subagent \"{}\" ({})", about(), slot.id())),
+                "delegate" => digest.reports.push(format!("\"{}\" (recall id={})", about(), slot.id().0)),
                 _ => {}
             }
         }
@@ -77,7 +78,7 @@ impl History {
         if plan.iter().all(|step| step.status == PlanStatus::Done) {
             return String::new();
         }
-        plan.iter().fold("\nPlan:".to_owned(), |out, step| {
+        plan.iter().fold("\nPlan at that point:".to_owned(), |out, step| {
             let mark = match step.status {
                 PlanStatus::Pending => ' ',
                 PlanStatus::InProgress => '>',
@@ -95,6 +96,7 @@ impl History {
         list(&mut text, "Changed", &digest.changed, 30);
         list(&mut text, "Ran", &digest.ran, 2);
         list(&mut text, "Failed", &digest.failed, 2);
+        list(&mut text, "Reports", &digest.reports, 8);
         if digest.had_plan {
             text += &self.open_plan();
         }
@@ -108,6 +110,7 @@ impl History {
         list(&mut text, "Files read", &digest.read, most);
         list(&mut text, "Files changed", &digest.changed, most * 2);
         list(&mut text, "Commands that failed", &digest.failed, most / 8);
+        list(&mut text, "Subagents' reports", &digest.reports, most / 2);
         list(&mut text, "Jobs still running", running, most);
         (text + &self.open_plan()).trim_start().to_owned()
     }

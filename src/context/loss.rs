@@ -6,6 +6,7 @@ use super::{Body, Effect, Item, ItemId, first_line};
 
 const MOST: usize = 200;
 const ERRORS_PER_RESULT: usize = 3;
+const NAMES_PER_EDIT: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FactKind {
@@ -39,9 +40,32 @@ impl Fact {
     }
 }
 
-fn is_error(line: &str) -> bool {
+/// How surely a line states an error. Zero for one that doesn't, such as `0 failed` or a crate named `thiserror`.
+fn error_rank(line: &str) -> u8 {
     let line = line.to_ascii_lowercase();
-    ["error", "panicked", "failed", "exception", "fatal"].iter().any(|word| line.contains(word))
+    let words: Vec<&str> = line.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let alarming = |word: &str| ["error", "errors", "failed", "fail", "failure", "exception", "fatal"].contains(&word);
+    let named = |word: &str| word.len() > 9 && (word.ends_with("error") || word.ends_with("exception"));
+    match words.iter().position(|word| alarming(word)) {
+        _ if words.contains(&"panicked") || words.first().is_some_and(|first| named(first)) => 2,
+        Some(0) => 2,
+        Some(at) => u8::from(words[at - 1] != "0" && !["warning", "compiling"].contains(&words[0])),
+        None => 0,
+    }
+}
+
+/// The names that an edit defines, such as a new function's.
+fn defined(diff: &str) -> impl Iterator<Item = &str> {
+    let added = diff.lines().filter_map(|line| line.strip_prefix('+'));
+    let added = added.filter(|line| line.trim_start().starts_with(char::is_alphabetic));
+    let names = added.filter_map(|line| {
+        let mut words = line.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()).take(4);
+        words.find(|word| {
+            ["fn", "def", "func", "function", "class", "struct", "enum", "trait", "interface"].contains(word)
+        })?;
+        words.next()
+    });
+    names.take(NAMES_PER_EDIT)
 }
 
 fn kind_of(word: &str) -> Option<FactKind> {
@@ -64,12 +88,17 @@ pub fn facts<'a>(items: impl IntoIterator<Item = &'a Item>) -> Vec<Fact> {
                 for effect in &result.effects {
                     match effect {
                         Effect::Read { path, .. } => note(FactKind::Path, path.display().to_string(), 1),
-                        Effect::Changed { path, .. } => note(FactKind::Path, path.display().to_string(), 4),
+                        Effect::Changed { path, diff } => {
+                            note(FactKind::Path, path.display().to_string(), 4);
+                            defined(diff).for_each(|name| note(FactKind::Identifier, name.to_owned(), 2));
+                        }
                         _ => {}
                     }
                 }
-                let errors = result.text.lines().filter(|line| result.failed && is_error(line));
-                errors.take(ERRORS_PER_RESULT).for_each(|line| note(FactKind::Error, first_line(line, 140), 3));
+                let mut errors: Vec<&str> =
+                    result.text.lines().filter(|line| result.failed && error_rank(line) > 0).collect();
+                errors.sort_by_key(|line| std::cmp::Reverse(error_rank(line)));
+                errors.iter().take(ERRORS_PER_RESULT).for_each(|line| note(FactKind::Error, first_line(line, 140), 3));
             }
             Body::Assistant(_) | Body::Reasoning(_) | Body::Summary(_) => {
                 let text = match &item.body {

@@ -20,6 +20,8 @@ mod record;
 mod render;
 mod request;
 mod sizes;
+#[cfg(test)]
+mod tests;
 mod window;
 
 pub use count::*;

@@ -8,8 +8,8 @@ use super::{Body, Entry, History, ItemId, Native, Part, PinSource, Replay, Reque
 /// How much of each end of a long paste stays when it spills.
 const PASTE_END: u32 = 200;
 
-const SUMMARY_PREFACE: &str = "Earlier work was folded into the summary below. The user's messages above are word \
-for word, and only the latest one is still open. Don't redo finished work. `recall` finds anything that was folded.";
+const SUMMARY_PREFACE: &str = "Earlier steps were folded into this summary. The user's messages above are word for \
+word; don't redo what it says is finished. Whatever follows it is newer. `recall` finds anything that was folded.";
 
 fn reminder(text: impl std::fmt::Display) -> String {
     format!("<system-reminder>\n{text}\n</system-reminder>")

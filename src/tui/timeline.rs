@@ -12,7 +12,7 @@ use crate::context::{ChangeKind, Moment, Tokens, brief};
 const AXIS: u16 = 7;
 const WIDEST_STEP: usize = 12;
 /// Full-height glyphs, because the gauge's part-height ones would leave stripes in a column.
-const FILLS: [&str; 7] = ["▒", "▚", "░", "█", "▓", "▞", "█"];
+const FILLS: [&str; 7] = ["▒", "▞", "░", "█", "▓", "▚", "█"];
 
 fn total(moment: &Moment) -> u64 {
     moment.segments.iter().map(|size| u64::from(*size)).sum()
@@ -66,10 +66,15 @@ pub fn draw(
         let (steps, x) = (steps_of(column, columns, moments.len()), area.x + AXIS + column as u16);
         let Some(moment) = moments[steps.clone()].iter().max_by_key(|moment| total(moment)) else { continue };
         for row in 0..area.height {
-            let mut level = (u64::from(row) * 2 + 1) * top / (rows * 2);
-            level = if row == 0 { level.min(total(moment) / 2) } else { level };
-            let within = |size: &Tokens| level.checked_sub((*size).into()).map(|rest| level = rest).is_none();
-            if let Some(segment) = moment.segments.iter().position(within) {
+            // A cell that is at least half full takes the segment that fills most of it.
+            let (low, high) = (u64::from(row) * top / rows, (u64::from(row) + 1) * top / rows);
+            let mut base = 0;
+            let shares = moment.segments.map(|size| {
+                base += u64::from(size);
+                base.min(high).saturating_sub((base - u64::from(size)).max(low))
+            });
+            let filled = row == 0 || shares.iter().sum::<u64>() * 2 > high - low;
+            if let Some(segment) = (0..7).max_by_key(|at| shares[*at]).filter(|_| filled) {
                 buf[(x, area.bottom() - 1 - row)].set_symbol(FILLS[segment]).set_style(theme.segments[segment]);
             }
         }

@@ -137,6 +137,15 @@ impl Terminal {
         screen.lines().zip(0..).find_map(|(line, row)| Some((line[..line.find(text)?].chars().count() as u16, row)))
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.process_id().unwrap()
+    }
+
+    /// How many bytes of whole frames the program has written.
+    pub fn written(&self) -> usize {
+        self.output.lock().unwrap().shown
+    }
+
     /// Everything that the program has written.
     pub fn raw(&self) -> String {
         String::from_utf8_lossy(&self.output.lock().unwrap().raw).into_owned()
