@@ -89,7 +89,9 @@ impl Helper {
         let handed = [theirs.as_raw_fd(), pipe.as_raw_fd()];
         let rights = [ControlMessage::ScmRights(&handed)];
         sendmsg::<()>(self.control.as_raw_fd(), &[IoSlice::new(b"+")], &rights, MsgFlags::empty(), None)?;
-        drop((theirs, pipe));
+        // macOS may close a descriptor in transit if its sender does. Holding ours hides a helper's death.
+        let _held = cfg!(target_os = "macos").then_some((theirs, pipe));
+        socket.set_read_timeout(cfg!(target_os = "macos").then_some(PATIENCE))?;
         send(&socket, launch)?;
         // The helper's nod: from here on, a byte means stop.
         (&socket).read_exact(&mut [0])?;

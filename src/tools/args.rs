@@ -34,8 +34,14 @@ pub struct Grep {
     #[serde(alias = "output_mode")]
     pub mode: Option<GrepMode>,
     /// Lines around each match
-    #[serde(default, alias = "-C", alias = "-A", alias = "-B", deserialize_with = "lenient")]
+    #[serde(default, alias = "-C", deserialize_with = "lenient")]
     pub context: Option<usize>,
+    #[serde(default, rename = "-B", deserialize_with = "lenient")]
+    #[schemars(skip)]
+    pub before: Option<usize>,
+    #[serde(default, rename = "-A", deserialize_with = "lenient")]
+    #[schemars(skip)]
+    pub after: Option<usize>,
     #[serde(default, alias = "-i", alias = "case_insensitive", deserialize_with = "lenient")]
     #[schemars(skip)]
     pub ignore_case: Option<bool>,
@@ -130,7 +136,8 @@ pub enum Request {
     Glob(Glob),
     Edit(Edit),
     Write(Write),
-    Patch(String),
+    /// With the folder that its paths start from.
+    Patch(String, String),
     Shell(Shell),
 }
 
@@ -143,12 +150,17 @@ impl Request {
             "glob" => Self::Glob(arguments(text)?),
             "edit" => Self::Edit(arguments(text)?),
             "write" => Self::Write(arguments(text)?),
-            "apply_patch" if text.trim_start().starts_with('{') => Self::Patch(arguments::<Patch>(text)?.input),
-            "apply_patch" => Self::Patch(text.to_owned()),
-            "shell" => match arguments::<Shell>(text)? {
-                shell if shell.workdir.is_none() && patch::is_heredoc(&shell.command) => Self::Patch(shell.command),
-                shell => Self::Shell(shell),
-            },
+            "apply_patch" if text.trim_start().starts_with('{') => {
+                Self::Patch(arguments::<Patch>(text)?.input, String::new())
+            }
+            "apply_patch" => Self::Patch(text.to_owned(), String::new()),
+            "shell" => {
+                let shell: Shell = arguments(text)?;
+                match patch::in_command(&shell.command) {
+                    Some(patch) => Self::Patch(patch, shell.workdir.unwrap_or_default()),
+                    None => Self::Shell(shell),
+                }
+            }
             name => return Err(format!("There is no tool named `{name}`.")),
         })
     }

@@ -33,7 +33,7 @@ pub struct Bounds {
 
 impl Default for Bounds {
     fn default() -> Self {
-        Self { whole: 4_000, preview: 2_000, page: 12_000 }
+        Self { whole: 4_000, preview: 1_000, page: 12_000 }
     }
 }
 

@@ -80,12 +80,22 @@ pub fn commit(changes: &[Change], seen: &Seen) -> Outcome {
         report.push(match (&change.old, &change.new) {
             (None, _) => format!("Created {}.", change.place),
             (_, None) => format!("Deleted {}.", change.place),
-            _ => format!("Changed {} (+{plus} -{minus}).", change.place),
+            _ => format!("Changed {}{} (+{plus} -{minus}).", change.place, changed_lines(&diff)),
         });
         (added, removed) = (added + plus, removed + minus);
         result.effects.push(Effect::Changed { path: change.place.shown.clone(), diff });
     }
     Ok(ToolResult { text: report.join("\n"), ..result.with_outcome(format!("+{added} -{removed}")) })
+}
+
+/// Where the first few hunks of `diff` begin in the new file, as `:12,40`, for the model to cite.
+fn changed_lines(diff: &str) -> String {
+    let start = |hunk: &str| {
+        let first: usize = hunk.split_once('+')?.1.split([',', ' ']).next()?.parse().ok()?;
+        Some(first + hunk.lines().skip(1).take_while(|line| line.starts_with(' ')).count())
+    };
+    let starts = diff.split("\n@@ ").skip(1).take(3).filter_map(start);
+    starts.zip([':', ',', ',']).map(|(line, mark)| format!("{mark}{line}")).collect()
 }
 
 /// Replaces a file's content, keeping its mode, owner and hard links. `path` has its links resolved.

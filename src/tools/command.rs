@@ -57,13 +57,19 @@ fn parts(line: &str) -> Option<Vec<Vec<String>>> {
     Some(parts)
 }
 
-/// Every literal word anywhere in `line`, however complex the rest.
+/// Every literal word anywhere in `line` that may be a file to open, however complex the rest.
 pub fn words(line: &str) -> Vec<String> {
+    let only_names = |command: Node<'_>| {
+        let text = &line[command.byte_range()];
+        ["[ ", "echo ", "git check-ignore ", "ls ", "stat ", "test "].iter().any(|start| text.starts_with(start))
+            && matches!(command.kind(), "command" | "test_command")
+    };
     let Some(tree) = parse(line) else { return Vec::new() };
     let (mut words, mut pending) = (Vec::new(), vec![tree.root_node()]);
     while let Some(node) = pending.pop() {
         match literal(node, line) {
             Some(word) => words.push(word),
+            None if only_names(node) && !line[node.byte_range()].contains(['(', '`']) => {}
             None => pending.extend(children(node)),
         }
     }
@@ -205,5 +211,8 @@ mod tests {
     #[test]
     fn words_are_found_in_complex_lines() {
         assert!(words("x=$(cat '.env') && wc < keys > \"$out\"").iter().any(|word| word == ".env"));
+        let opens = |line| words(line).contains(&".env".into());
+        assert!(opens("echo $(cat .env)") && opens("ls .env; cat .env") && opens("echo A=1 > .env"));
+        assert!(!opens("[ -f .env ] && ls -l .env; git check-ignore .env || echo .env >> .gitignore"));
     }
 }

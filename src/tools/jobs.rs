@@ -63,6 +63,7 @@ impl Jobs {
 
     /// Answers `jobs` and `kill %N`, which a fresh shell couldn't.
     pub fn builtin(&self, command: &str, read_only: bool) -> Option<Outcome> {
+        let number = |job: &str| job.strip_prefix('%')?.parse::<u32>().ok();
         let text = match command.split_whitespace().take(4).collect::<Vec<_>>()[..] {
             ["jobs"] | ["jobs", "-l"] => {
                 let line = |job: &Job| {
@@ -73,11 +74,15 @@ impl Jobs {
                     .filter(|text| !text.is_empty())
                     .unwrap_or("No jobs.".into())
             }
-            ["kill", job] | ["kill", "-9" | "-TERM" | "-KILL", job] => match job.strip_prefix('%')?.parse().ok()? {
+            ["kill", job] | ["kill", "-9" | "-TERM" | "-KILL", job] if let Some(id) = number(job) => match id {
                 _ if read_only => return Some(Err("A read-only agent can't stop jobs.".into())),
                 id if self.stop(id) => format!("Stopped job {id}."),
                 id => return Some(Err(format!("Job {id} is not running."))),
             },
+            // The shell would find no such job, and the rest of the line would go on as if it had ended.
+            ["kill", job, ..] | ["kill", _, job, ..] if job.starts_with('%') => {
+                return Some(Err("Not run: send `kill %N` alone, one job at a time.".into()));
+            }
             _ => return None,
         };
         Some(Ok(ToolResult::ok(text)))

@@ -2,6 +2,8 @@
 //!
 //! A patch is parsed and worked out in memory first, so it applies wholly or not at all.
 
+use std::path::Path;
+
 use super::change::Change;
 use super::edit::{self, visible};
 use super::paths::{self, Place};
@@ -40,35 +42,41 @@ pub struct Chunk {
     at_end: bool,
 }
 
-/// Whether a shell command is nothing but a patch given to `apply_patch`.
-pub fn is_heredoc(command: &str) -> bool {
-    let is_one_word = |text: &str| text.trim().chars().all(|c| c.is_alphanumeric() || "_'\"".contains(c));
-    command.trim_start().starts_with("apply_patch")
-        && command.contains(BEGIN)
-        && command.rsplit_once(END).is_some_and(|(_, rest)| is_one_word(rest))
+/// The patch in a shell command that does nothing but give one to `apply_patch`, as a heredoc or as a quoted word.
+pub fn in_command(command: &str) -> Option<String> {
+    let given = command.trim_start().strip_prefix("apply_patch").filter(|given| given.contains(BEGIN))?.trim();
+    if given.starts_with("<<") {
+        let (_, end) = given.rsplit_once(END)?;
+        return end.trim().chars().all(|c| c.is_alphanumeric() || c == '_').then(|| given.into());
+    }
+    let [patch] = shlex::split(given)?.try_into().ok()?;
+    Some(patch)
 }
 
-pub fn parse(text: &str, workspace: &Workspace) -> Outcome<Vec<Section>> {
+pub fn parse(text: &str, folder: &str, workspace: &Workspace) -> Outcome<Vec<Section>> {
     let (_, text) = text.split_once(BEGIN).ok_or(format!("A patch starts with the line `{BEGIN}`."))?;
     let (text, _) = text.rsplit_once(END).ok_or(format!("The patch is cut short: it must end with `{END}`."))?;
-    let mut sections = Vec::new();
+    let (mut sections, mut blanks) = (Vec::new(), 0);
     for line in text.trim_end_matches([' ', '\t']).lines().skip(1) {
         // Inside an update a leading space makes a context line, even of something like a marker.
         let in_update = matches!(sections.last(), Some(Section::Update { .. }));
         let marker = if in_update { line.trim_end() } else { line.trim() };
-        let path = |prefix: &str| marker.strip_prefix(prefix).map(str::trim);
+        let path = |prefix: &str| marker.strip_prefix(prefix).map(|path| Path::new(folder).join(path.trim()));
         if let Some(path) = path("*** Add File:") {
-            sections.push(Section::Add(workspace.place(path), String::new()));
+            sections.push(Section::Add(workspace.place(&path), String::new()));
         } else if let Some(path) = path("*** Delete File:") {
-            sections.push(Section::Delete(workspace.entry(path)));
+            sections.push(Section::Delete(workspace.entry(&path)));
         } else if let Some(path) = path("*** Update File:") {
-            let (place, entry) = (workspace.place(path), workspace.entry(path));
+            let (place, entry) = (workspace.place(&path), workspace.entry(&path));
             sections.push(Section::Update { moved: Some((entry, place.clone())), place, chunks: Vec::new() });
         } else {
             match (sections.last_mut(), path("*** Move to:")) {
-                (Some(Section::Update { moved: Some((_, to)), .. }), Some(path)) => *to = workspace.place(path),
+                (Some(Section::Update { moved: Some((_, to)), .. }), Some(path)) => *to = workspace.place(&path),
                 (Some(Section::Update { chunks, .. }), None) => add_row(chunks, line)?,
-                (Some(Section::Add(_, content)), None) if line.starts_with('+') => content.extend([&line[1..], "\n"]),
+                (Some(Section::Add(_, content)), None) if line.starts_with('+') => {
+                    // Empty lines between added ones have only lost their sign.
+                    content.extend([&"\n".repeat(blanks), &line[1..], "\n"]);
+                }
                 _ if marker.is_empty() => {}
                 _ => {
                     return Err(unexpected(
@@ -78,6 +86,7 @@ pub fn parse(text: &str, workspace: &Workspace) -> Outcome<Vec<Section>> {
                 }
             }
         }
+        blanks = if marker.is_empty() { blanks + 1 } else { 0 };
     }
     for section in &mut sections {
         if let Section::Update { place, moved, chunks } = section {

@@ -27,7 +27,7 @@ impl std::fmt::Display for Place {
 }
 
 impl Workspace {
-    pub(super) fn place(&self, path: &str) -> Place {
+    pub(super) fn place(&self, path: impl AsRef<Path>) -> Place {
         self.place_at(self.resolve(path.as_ref()))
     }
 
@@ -40,8 +40,8 @@ impl Workspace {
     }
 
     /// As [`Self::place`], but a link at the end stays a link: deleting it must spare its target.
-    pub(super) fn entry(&self, path: &str) -> Place {
-        match (Path::new(path).parent(), Path::new(path).file_name()) {
+    pub(super) fn entry(&self, path: &Path) -> Place {
+        match (path.parent(), path.file_name()) {
             (Some(parent), Some(name)) => self.place_at(self.resolve(parent).join(name)),
             _ => self.place(path),
         }

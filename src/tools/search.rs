@@ -7,13 +7,14 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use globset::{GlobBuilder, GlobMatcher};
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
-use ignore::{WalkBuilder, WalkState};
+use ignore::{DirEntry, WalkBuilder, WalkState};
 
 use super::args::{Glob, Grep, GrepMode};
 use super::paths::{self, Place};
@@ -42,10 +43,11 @@ impl Filter {
         Ok(Self { matcher: glob.compile_matcher(), negated })
     }
 
-    /// Models write the pattern from the folder searched or from the working folder.
-    fn accepts(&self, path: &Path, root: &Path, workspace: &Workspace) -> bool {
-        let inside = path.strip_prefix(root).unwrap_or(path);
-        (self.matcher.is_match(inside) || self.matcher.is_match(workspace.shown(path))) != self.negated
+    /// `inside` is a file's path from the folder searched, and `also` another way to write it.
+    fn accepts(&self, inside: &Path, also: Option<&Path>) -> bool {
+        // To exclude a folder is to exclude what it holds.
+        let names = inside.ancestors().take(if self.negated { usize::MAX } else { 1 });
+        names.chain(also).any(|name| self.matcher.is_match(name)) != self.negated
     }
 }
 
@@ -59,14 +61,23 @@ fn walk<V: FnMut(&Path) + Send>(root: &Place, context: &CallContext, visitor: im
     }
     let deadline = Instant::now() + TIME_LIMIT;
     let mut builder = WalkBuilder::new(&root.real);
-    builder.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");
+    // Rules from above a repository, such as `*` in a home folder's own, don't reach into it.
+    builder.require_git(root.real.ancestors().any(|folder| folder.join(".git").exists()));
+    builder.hidden(false).filter_entry(|entry| entry.file_name() != ".git");
+    let is_file = |entry: &DirEntry| entry.file_type().is_some_and(|kind| kind.is_file());
+    let is_content = |entry: DirEntry| is_file(&entry) && !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let must_stop = || context.cancel.is_cancelled() || Instant::now() > deadline;
+    // Whoever names a folder whose content is all ignored, such as a virtual environment, means to search it.
+    if !builder.build().flatten().take_while(|_| !must_stop()).any(is_content) {
+        builder.standard_filters(false);
+    }
     builder.build_parallel().run(|| {
         let mut visit = visitor();
         Box::new(move |entry| {
-            if context.cancel.is_cancelled() || Instant::now() > deadline {
+            if must_stop() {
                 return WalkState::Quit;
             }
-            if let Some(entry) = entry.ok().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())) {
+            if let Some(entry) = entry.ok().filter(is_file) {
                 visit(entry.path());
             }
             WalkState::Continue
@@ -88,12 +99,12 @@ pub fn glob(workspace: &Workspace, args: &Glob, context: &CallContext) -> Outcom
     let fixed: PathBuf = pattern.parent().into_iter().flat_map(Path::components).take_while(is_fixed).collect();
     let rest = pattern.strip_prefix(&fixed).unwrap_or(pattern).to_string_lossy();
     let filter = Filter::new(&if fixed.as_os_str().is_empty() { rest.into_owned() } else { format!("./{rest}") })?;
-    let root = workspace.place(&Path::new(args.path.as_deref().unwrap_or_default()).join(fixed).to_string_lossy());
+    let root = workspace.place(Path::new(args.path.as_deref().unwrap_or_default()).join(fixed));
 
     let found = Mutex::new(Vec::new());
     let mut text = walk(&root, context, || {
         |path: &Path| {
-            if filter.matcher.is_match(path.strip_prefix(&root.real).unwrap_or(path)) != filter.negated {
+            if filter.accepts(path.strip_prefix(&root.real).unwrap_or(path), None) {
                 lock(&found).push(format!("{}\n", workspace.shown(path).display()));
             }
         }
@@ -119,6 +130,8 @@ struct Collector<'a> {
     context: &'a CallContext,
     hits: Hits,
     room: usize,
+    /// One match is all that is wanted.
+    first_only: bool,
 }
 
 impl Collector<'_> {
@@ -142,7 +155,7 @@ impl Sink for Collector<'_> {
     fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
         self.hits.count += 1;
         self.add(found.line_number(), ':', found.bytes());
-        Ok(!self.hits.count.is_multiple_of(4096) || !self.context.cancel.is_cancelled())
+        Ok(!self.first_only && (!self.hits.count.is_multiple_of(4096) || !self.context.cancel.is_cancelled()))
     }
 
     fn context(&mut self, _: &Searcher, near: &SinkContext<'_>) -> io::Result<bool> {
@@ -185,7 +198,7 @@ pub fn grep(workspace: &Workspace, root: &Place, args: &Grep, context: &CallCont
         .build(&args.pattern)
         .map_err(|error| format!("{error}\nEscape ( [ {{ . * + ? | with a backslash to match them as text."))?;
     let filter = args.glob.as_deref().filter(|glob| !glob.is_empty()).map(Filter::new).transpose()?;
-    let around = args.context.unwrap_or_default().min(100);
+    let around = args.context.max(args.before).max(args.after).unwrap_or_default().min(100);
     let mode = args.mode.or((around > 0 || root.real.is_file()).then_some(GrepMode::Lines));
     let room = match mode {
         Some(GrepMode::Lines) => KEPT_BYTES,
@@ -194,6 +207,7 @@ pub fn grep(workspace: &Workspace, root: &Place, args: &Grep, context: &CallCont
     };
     let layout = workspace.sandbox.layout();
     let found = Mutex::new(Found::default());
+    let (searched, too_many) = (&AtomicBool::new(false), &AtomicBool::new(false));
     let mut text = walk(root, context, || {
         let mut searcher = SearcherBuilder::new()
             .binary_detection(BinaryDetection::quit(0))
@@ -206,9 +220,14 @@ pub fn grep(workspace: &Workspace, root: &Place, args: &Grep, context: &CallCont
         let (matcher, filter, found) = (matcher.clone(), &filter, &found);
         move |path: &Path| {
             let named = path == root.real;
-            if !named && filter.as_ref().is_some_and(|filter| !filter.accepts(path, &root.real, workspace)) {
+            // Models write the pattern from the folder searched or from the working folder.
+            let accepts = |filter: &Filter| {
+                filter.accepts(path.strip_prefix(&root.real).unwrap_or(path), Some(workspace.shown(path)))
+            };
+            if !named && !filter.as_ref().is_none_or(accepts) {
                 return;
             }
+            searched.store(true, Relaxed);
             let shown = || workspace.shown(path).display().to_string();
             if named {
                 // A stray zero byte in a log or a spill mustn't end the search.
@@ -216,10 +235,15 @@ pub fn grep(workspace: &Workspace, root: &Place, args: &Grep, context: &CallCont
             } else if layout.is_secret(path) || layout.is_keys(path) {
                 return lock(found).skipped.push(format!("{} (may hold secrets)", shown()));
             }
-            let mut collector = Collector { matcher: &matcher, context, hits: Hits::default(), room };
+            let (room, first_only) = (if too_many.load(Relaxed) { 0 } else { room }, mode == Some(GrepMode::Files));
+            let mut collector = Collector { matcher: &matcher, context, hits: Hits::default(), room, first_only };
             match searcher.search_path(&matcher, path, &mut collector) {
                 Err(error) => lock(found).skipped.push(format!("{} ({error})", shown())),
-                Ok(()) if collector.hits.count > 0 => lock(found).add(shown(), collector.hits),
+                Ok(()) if collector.hits.count > 0 => {
+                    let (name, mut found) = (shown(), lock(found));
+                    found.add(name, collector.hits);
+                    too_many.fetch_or(mode.is_none() && found.bytes >= room, Relaxed);
+                }
                 Ok(()) => {}
             }
         }
@@ -232,6 +256,9 @@ pub fn grep(workspace: &Workspace, root: &Place, args: &Grep, context: &CallCont
     let lines: String = found.lines.iter().map(|(path, lines)| format!("{path}\n{lines}")).collect();
     let counts = || found.counts.iter().map(|(path, count)| format!("{path}:{count}\n")).collect::<String>();
     text += &match mode {
+        _ if filter.is_some() && !searched.load(Relaxed) => {
+            "No file fits the glob, so nothing was searched. Write it like *.{ts,tsx} or src/**.\n".into()
+        }
         _ if total == 0 => "No matches.\n".into(),
         Some(GrepMode::Files) => found.counts.iter().map(|(path, _)| format!("{path}\n")).collect(),
         Some(GrepMode::Count) => counts(),

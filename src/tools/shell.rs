@@ -30,8 +30,9 @@ const FLOOD_BUFFER: usize = 256 * 1024;
 const FLOOD_PAUSE: Duration = Duration::from_micros(150);
 
 /// What programs print when the sandbox has blocked them, in lower case.
-const BLOCKED: [&str; 13] = [
+const BLOCKED: [&str; 14] = [
     "read-only file system",
+    "could not write config file",
     "permission denied",
     "operation not permitted",
     "device or resource busy",
@@ -234,8 +235,8 @@ impl<'a> Follower<'a> {
             result.outcome = problem.split([';', ',']).next().unwrap_or_default().into();
             notes.push(problem);
         }
-        // A pipeline can hide the failure, but only the first message is sure to be the sandbox's.
-        let signs = if result.failed { &BLOCKED[..] } else { &BLOCKED[..1] };
+        // A pipeline can hide the failure, but only the first two messages are sure to be the sandbox's.
+        let signs = if result.failed { &BLOCKED[..] } else { &BLOCKED[..2] };
         let lower = result.text.to_ascii_lowercase();
         if signs.iter().any(|sign| lower.contains(sign)) && self.workspace.sandbox.confines(access) {
             notes.extend(sandbox_note(access));

@@ -64,7 +64,7 @@ fn workspace() -> Arc<Workspace> {
 
 fn patched(file: &[u8], rows: &str) -> Outcome<Vec<u8>> {
     let text = format!("*** Begin Patch\n*** Update File: a\n{rows}*** End Patch");
-    match &patch::parse(&text, &workspace())?[..] {
+    match &patch::parse(&text, "", &workspace())?[..] {
         [Section::Update { chunks, .. }, ..] => patch::update(file, chunks),
         _ => Err("not an update".into()),
     }

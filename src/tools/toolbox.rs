@@ -83,8 +83,8 @@ impl Toolbox {
                 let place = workspace.place(&args.path);
                 self.change(vec![place.clone()], &context, move |seen| edit::plan_write(&place, &args, seen)).await
             }
-            Request::Patch(text) => {
-                let sections = patch::parse(&text, workspace)?;
+            Request::Patch(text, folder) => {
+                let sections = patch::parse(&text, &folder, workspace)?;
                 let places = sections.iter().flat_map(patch::Section::places).collect();
                 self.change(places, &context, move |seen| patch::plan(&sections, seen)).await
             }

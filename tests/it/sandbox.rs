@@ -60,6 +60,8 @@ fn git_works_but_its_hooks_and_config_cannot_change() {
     ] {
         blocked(&bench, command);
     }
+    // Git says that it has set up the tracking, and exits with 0.
+    assert!(bench.shell("git branch --track c b; true").contains("unsandboxed_reason"));
     assert!(bench.shell("echo elsewhere > .git/commondir").contains("renamed") && !bench.has(".git/commondir"));
     for path in [".git/hooks/pre-commit", ".transom/config.toml", "sub/.git/config"] {
         bench.fails("write", json!({"path": path, "content": "x"}), "outside the sandbox");

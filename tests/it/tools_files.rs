@@ -103,6 +103,26 @@ fn grep_gives_lines_when_few_and_files_when_many() {
 }
 
 #[test]
+fn a_search_is_never_silently_empty() {
+    let bench = Bench::new(Mode::Auto);
+    sh(&bench.project, "git init -q; echo '*.py' > ../.gitignore");
+    ["a.py", "tests/b.py", ".venv/lib/c.py", "logs/d"].iter().for_each(|path| bench.write(path, "one\nneedle\n"));
+    bench.write(".venv/.gitignore", "*\n");
+    bench.write("logs/.gitignore", "*\n!.gitignore\n");
+    let files = |path: &str, glob: &str| {
+        bench.ok("grep", json!({"pattern": "needle", "mode": "files", "path": path, "glob": glob}))
+    };
+    assert_eq!(files(".", ""), "a.py\ntests/b.py\n");
+    assert_eq!(files(".", "!tests"), "a.py\n");
+    assert_eq!(files(".venv/lib", ""), ".venv/lib/c.py\n");
+    assert_eq!(files("logs", ""), "logs/d\n");
+    assert!(files(".", "*.py,*.rs").starts_with("No file fits the glob"));
+    assert_eq!(bench.ok("glob", json!({"pattern": ".venv/**/*.py"})), ".venv/lib/c.py\n");
+    let around = json!({"pattern": "needle", "path": "a.py", "-A": 0, "-B": 1});
+    assert_eq!(bench.ok("grep", around), "a.py\n1-one\n2:needle\n");
+}
+
+#[test]
 fn glob_takes_names_folders_and_absolute_patterns() {
     let bench = Bench::new(Mode::Auto);
     ["a.rs", "src/b.rs", "src/deep/c.rs", "src/d.md", "built/e.rs"].iter().for_each(|path| bench.write(path, ""));
@@ -125,6 +145,14 @@ fn edits_keep_modes_and_links() {
     bench.ok("edit", edit("hard", "longer", "x"));
     let state = sh(&bench.project, "cat real a hard; readlink soft; ls -l real | cut -c1-10; ls -A | xargs");
     assert_eq!(state, "two\nx\nx\nreal\n-rwxr-x---\na hard real soft\n");
+}
+
+#[test]
+fn an_edit_names_its_lines() {
+    let bench = Bench::new(Mode::Auto);
+    bench.write("a", numbered(19));
+    let all = json!({"path": "a", "old_string": "2\n", "new_string": "2\nnew\n", "replace_all": true});
+    assert_eq!(bench.ok("edit", all), "Changed a:3,14 (+2 -0).");
 }
 
 #[test]
@@ -207,6 +235,18 @@ fn a_patch_applies_wholly_or_not_at_all() {
     bench.shell(&format!("apply_patch <<'EOF'\n{}EOF\n", patch("")));
     let state = sh(&bench.project, "find . ! -type d | sort | xargs; cat b new/n target; test -x b");
     assert_eq!(state, "./b ./new/n ./target\nx\nz\nhello\nkept\n");
+}
+
+#[test]
+fn a_patch_through_the_shell_writes_what_was_meant() {
+    let bench = Bench::new(Mode::Auto);
+    let patch = "*** Begin Patch\n*** Add File: a\n+it's \"$5\" \\n\n\n+end\n\n*** End Patch";
+    for (folder, command) in
+        [("x", json!(["apply_patch", patch])), ("y", json!(format!("apply_patch <<'E'\n{patch}\nE")))]
+    {
+        bench.ok("shell", json!({"command": command, "workdir": folder}));
+        assert_eq!(bench.text(&format!("{folder}/a")), "it's \"$5\" \\n\n\nend\n");
+    }
 }
 
 #[test]

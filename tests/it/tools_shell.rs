@@ -112,6 +112,9 @@ fn what_keeps_running_becomes_a_job_that_can_be_followed_and_stopped() {
         eventually("the job prints", || fs::read_to_string(&spill).unwrap() == "ok\nlater\n");
         assert!(bench.shell("jobs").contains("%2 running") && tether.is_held());
 
+        for line in ["kill %1 2>/dev/null; true", "kill %1;true", "kill -9 %1 %2"] {
+            bench.fails("shell", json!({"command": line}), "alone");
+        }
         assert_eq!(bench.shell("kill %1"), "Stopped job 1.");
         bench.workspace.stop_job(2);
         eventually("both end", || !tether.is_held() && bench.workspace.jobs().iter().all(|job| !job.running));
