@@ -108,7 +108,7 @@ impl Catalogue {
 
     /// Takes its variables from `lookup` instead of the process.
     pub fn with_environment(mut self, lookup: impl Fn(&str) -> Option<String>) -> Self {
-        let names = self.secret_variables().into_iter().chain([ANY_URL.to_owned()]);
+        let names = self.secret_variables().into_iter().flat_map(|key| [url_variable(&key), key]);
         let values = names.filter_map(|name| Some((lookup(&name)?.trim().to_owned(), name)));
         self.environment = values.filter(|(value, _)| !value.is_empty()).map(|(value, name)| (name, value)).collect();
         self
@@ -118,7 +118,7 @@ impl Catalogue {
         let chosen_url = given(&choice.base_url).map(parse_url).transpose()?;
         let name = self.choose_provider(choice, chosen_url.as_ref())?;
         let entry = self.providers.get(&name).cloned().unwrap_or_default();
-        let own_url = given(&entry.base_url).map(parse_url).transpose()?;
+        let own_url = given(&self.own_url(&entry)).map(parse_url).transpose()?;
         let url = chosen_url.or(own_url.clone()).ok_or_else(|| SetupError::NoUrl(name.clone()))?;
         let base_url = shown(&url);
         let at_home = own_url.is_none_or(|own| own.origin() == url.origin() || is_same_server(&own, &url));
@@ -174,7 +174,7 @@ impl Catalogue {
         }
         if let Some(url) = url {
             let serves = |name: &&str| {
-                let own = given(&self.providers[*name].base_url).and_then(|own| parse_url(own).ok());
+                let own = given(&self.own_url(&self.providers[*name])).and_then(|own| parse_url(own).ok());
                 own.is_some_and(|own| is_same_server(&own, url))
             };
             return Ok(self.names().find(serves).unwrap_or(CUSTOM).to_owned());
@@ -209,6 +209,16 @@ impl Catalogue {
             (Some(key), _) if wanted.is_none() || !elsewhere => Ok(key),
             (_, Some(variable)) => Err(SetupError::NoKey { provider: name.to_owned(), variable: variable.clone() }),
             _ => Ok(Key::None),
+        }
+    }
+
+    /// The vendors' SDKs send a key to the URL set beside it, so such a key may well be a gateway's.
+    fn own_url(&self, entry: &ProviderEntry) -> Option<String> {
+        let key = entry.key_variable.as_ref().filter(|key| self.environment.contains_key(*key));
+        match key.and_then(|key| self.environment.get(&url_variable(key))).map(|url| url.trim_end_matches('/')) {
+            // Anthropic's variable leaves out the version.
+            Some(url) if entry.wire == Some(Wire::Messages) => Some(format!("{}/v1", url.trim_end_matches("/v1"))),
+            url => url.map(str::to_owned).or_else(|| entry.base_url.clone()),
         }
     }
 
@@ -280,7 +290,7 @@ impl Catalogue {
 
     /// Every key in the environment or the keys file.
     pub fn secrets(&self) -> Vec<String> {
-        let variables = self.environment.iter().filter(|(name, _)| *name != ANY_URL).map(|(_, key)| key);
+        let variables = self.environment.iter().filter(|(name, _)| !name.ends_with("_BASE_URL")).map(|(_, key)| key);
         variables.chain(self.saved_keys.values()).filter(|key| !key.is_empty()).cloned().collect()
     }
 
@@ -290,6 +300,10 @@ impl Catalogue {
         self.saved_keys = keys::save(&self.keys_file, url.as_ref().map(shown).as_deref().unwrap_or(provider), key)?;
         Ok(())
     }
+}
+
+fn url_variable(key_variable: &str) -> String {
+    format!("{}_BASE_URL", key_variable.trim_end_matches("_API_KEY"))
 }
 
 fn given(value: &Option<String>) -> Option<&str> {

@@ -57,6 +57,21 @@ fn a_model_or_a_url_finds_its_provider() {
 }
 
 #[test]
+fn a_gateways_key_stays_with_the_url_set_beside_it() {
+    for (name, url) in [("OPENAI", "https://gate.example/llm/v1"), ("ANTHROPIC", "https://gate.example/llm/")] {
+        let (key_variable, url_variable) = (format!("{name}_API_KEY"), format!("{name}_BASE_URL"));
+        let set = catalogue("", Path::new(""), &[(&key_variable, "gateway's"), (&url_variable, url)]);
+        assert_eq!(set.resolve(&Choice::default()).unwrap().base_url, "https://gate.example/llm/v1");
+        assert_eq!(key(&set, ["", "", ""]).unwrap(), "gateway's");
+        assert_eq!(key(&set, ["", "m", &format!("https://api.{name}.com/v1")]), None);
+        assert_eq!(set.secrets(), ["gateway's"]);
+    }
+    let own_key = "[providers.openai]\nkey_command = 'echo key'";
+    let endpoint = resolve(own_key, &[("OPENAI_BASE_URL", "https://gate.example")], ["", "", ""]).unwrap();
+    assert_eq!(endpoint.base_url, "https://api.openai.com/v1");
+}
+
+#[test]
 fn a_url_is_taken_as_people_paste_it() {
     for (typed, meant) in [
         (" http://LOCALHOST:9/v1/ ", "http://localhost:9/v1"),
