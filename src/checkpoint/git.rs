@@ -43,7 +43,7 @@ impl Checkpoints {
             command.env_remove(name);
         }
         command.current_dir(&self.project).args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(arguments);
-        Git(command)
+        Git(command).with("GIT_DIR", &self.project.join(".git"))
     }
 }
 

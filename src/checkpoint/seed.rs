@@ -1,5 +1,5 @@
 //! Sets up a store. In a repository it starts from a copy of the user's index and from links to their
-//! objects, so that the first checkpoint reads only the files that differ.
+//! objects, so that the first checkpoint reads only the files that differ. The same links keep their history safe.
 
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
@@ -13,7 +13,7 @@ use super::git::{as_path, list};
 
 impl Checkpoints {
     pub(super) fn prepare(&self) -> Result<()> {
-        self.git(&["init", "--quiet", "--template="]).run()?;
+        self.git(&["init", "--quiet", "--template="]).with("GIT_DEFAULT_REF_FORMAT", "files".as_ref()).run()?;
         let info = self.store.join("info");
         fs::create_dir_all(&info)?;
         fs::write(info.join("attributes"), "* -text -filter -ident -working-tree-encoding\n")?;
@@ -31,8 +31,24 @@ impl Checkpoints {
     }
 
     fn users_path(&self, name: &str) -> Result<PathBuf> {
-        let git = self.users_git(&["rev-parse", "--git-path", name]).with("GIT_DIR", &self.project.join(".git"));
-        Ok(self.project.join(git.line()?))
+        Ok(self.project.join(self.users_git(&["rev-parse", "--git-path", name]).line()?))
+    }
+
+    /// Keeps every branch and the latest stash under `refs/saved`, in case a command deletes or rewrites them.
+    pub(super) fn save_history(&self) -> Result<()> {
+        let format = "--format=update refs/saved/%(refname:lstrip=1)-%(objectname:short=8) %(objectname)";
+        let updates = self.users_git(&["for-each-ref", format, "refs/heads", "refs/stash"]).run()?;
+        let last = self.store.join("saved");
+        if fs::read(&last).unwrap_or_default() != updates {
+            if self.borrow_objects(&self.users_path("objects")?)? {
+                // Where a shallow clone's history ends.
+                drop(fs::remove_file(self.store.join("shallow")));
+                drop(fs::copy(self.users_path("shallow")?, self.store.join("shallow")));
+                self.git(&["update-ref", "--stdin"]).feed(&updates)?;
+            }
+            fs::write(last, updates)?;
+        }
+        Ok(())
     }
 
     fn adopt_index(&self) -> Result<()> {
@@ -66,8 +82,8 @@ impl Checkpoints {
     }
 
     /// Hard links keep checkpoints whole even if the repository is deleted. Across disks we can only
-    /// point at it.
-    fn borrow_objects(&self, theirs: &Path) -> Result<()> {
+    /// point at it, and then return false.
+    fn borrow_objects(&self, theirs: &Path) -> Result<bool> {
         let ours = self.store.join("objects");
         let link_all = || -> std::io::Result<()> {
             for folder in fs::read_dir(theirs)?.flatten().filter(|f| f.file_name() != "info" && f.path().is_dir()) {
@@ -82,9 +98,10 @@ impl Checkpoints {
             }
             Ok(())
         };
-        if link_all().is_err() || theirs.join("info/alternates").exists() {
+        let linked = link_all().is_ok() && !theirs.join("info/alternates").exists();
+        if !linked {
             fs::write(ours.join("info/alternates"), theirs.as_os_str().as_bytes())?;
         }
-        Ok(())
+        Ok(linked)
     }
 }

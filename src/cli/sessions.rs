@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::{confirm, tell};
+use crate::checkpoint::Leftovers;
 use crate::config::Paths;
 use crate::context::{brief_bytes, plural};
 use crate::session::{Listed, Sessions};
@@ -28,7 +29,7 @@ pub struct Arguments {
 enum Action {
     /// Delete one session, with its spills
     Delete { id: String },
-    /// Delete old sessions, with their spills, after showing them
+    /// Delete old sessions, spills, checkpoints and caches, after showing them
     Clean {
         /// Those untouched for this many days
         #[arg(long, value_name = "DAYS", default_value_t = 30)]
@@ -73,10 +74,15 @@ pub fn run(arguments: Arguments) -> Result<()> {
                 plural(old.len(), "session"),
                 brief_bytes(old.iter().map(Listed::bytes_on_disk).sum())
             );
-            ensure!(yes || old.is_empty() || confirm(&format!("Delete {what}?"))?, "nothing was deleted");
+            let leftovers = Leftovers::find(&paths.data, (!arguments.all).then_some(&paths.project), age);
+            leftovers.iter().for_each(|leftover| tell(&clean(&leftover.line())));
+            let also = if leftovers.is_empty() { "" } else { ", and the checkpoints above" };
+            let nothing = old.is_empty() && leftovers.is_empty();
+            ensure!(yes || nothing || confirm(&format!("Delete {what}{also}?"))?, "nothing was deleted");
             let failures: Vec<_> = old.iter().filter_map(|session| sessions.delete(&session.store).err()).collect();
             failures.iter().for_each(|failure| tell(&format!("Kept one: {failure}")));
-            tell(&format!("Deleted {} of {what}.", old.len() - failures.len()));
+            leftovers.iter().try_for_each(Leftovers::delete)?;
+            tell(&format!("Deleted {} of {what}{also}.", old.len() - failures.len()));
         }
     }
     Ok(())

@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Access;
 
+/// In a [`project_folder`].
+pub const CACHE: &str = "cache";
+pub const CHECKPOINTS: &str = "checkpoints";
 /// In the home folder: credentials, which sandboxed commands can't read.
 const CREDENTIALS: [&str; 11] = [
     ".aws",
@@ -179,7 +182,7 @@ impl Layout {
     /// The bounds for `access`, as the disk is now. Creates the folders that commands are given.
     pub(super) fn profile(&self, access: Access, withheld: Vec<String>) -> io::Result<Profile> {
         let own = project_folder(&self.data, &self.project);
-        let (cache, checkpoints) = (own.join("cache"), own.join("checkpoints"));
+        let (cache, checkpoints) = (own.join(CACHE), own.join(CHECKPOINTS));
         let (temporary, mut writable, network) = match access {
             Access::Everything => return Ok(Profile { withheld, ..Profile::default() }),
             Access::ReadOnly => (&self.private, Vec::new(), false),

@@ -1,9 +1,10 @@
 //! Checkpoints and rewinds, in repositories and in plain folders.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tempfile::TempDir;
-use transom::checkpoint::{Checkpoints, Rewind};
+use transom::checkpoint::{Checkpoints, Leftovers, Rewind};
 
 use crate::tools_bench::{NEW_REPOSITORY, sh};
 
@@ -102,6 +103,52 @@ fn the_users_repository_is_untouched_and_not_needed() {
     assert_eq!(repository(), before);
     project.rewind(&[project.turn("rm -rf .git a b")]);
     assert_eq!(project.sh("cat a b"), "1\n3\n");
+}
+
+#[test]
+fn history_that_a_command_destroys_can_be_fetched_back() {
+    let project = Project::new(&format!("{NEW_REPOSITORY}; echo 1 > a; git add a; git commit -qm one"));
+    project.turn("true");
+    project.sh("git switch -qc my/work; echo 2 > a; git commit -qam two; echo 3 > a; git stash -q");
+    project.turn("git stash clear; git commit -q --amend -m spoilt; rm -rf .git");
+    project.sh("git init -q; git fetch -q ../data/projects/*/checkpoints 'refs/saved/*:refs/saved/*'");
+    assert_eq!(project.sh("git log --format=%s --glob='refs/saved/heads/my/work-*'"), "two\none\n");
+    assert_eq!(project.sh("git show $(git rev-parse --glob='refs/saved/stash-*'):a"), "3\n");
+}
+
+#[test]
+fn a_file_that_outgrows_the_limit_is_left_out_and_left_alone() {
+    let project = Project::new("echo 1 > log; echo 1 > a; mkdir b; echo 1 > b/c");
+    let span = project.turn("truncate -s 21000000 log; rm a; mv b a; ln -s a b");
+    assert!(project.checkpoints.diff(&span.0, None).unwrap().contains("a/log\n+++ /dev/null"));
+    assert_eq!(project.rewind(&[span]).0.conflicts, [Path::new("log")]);
+    assert_eq!(project.sh("cat a b/c; find log -size +1000; find . -type l"), "1\n1\nlog\n");
+}
+
+#[test]
+fn cleaning_takes_only_what_is_old() {
+    let project = Project::new("echo 1 > a");
+    let data = project.path.with_file_name("data");
+    let find = || Leftovers::find(&data, None, Duration::from_secs(86_400));
+    let age = || project.sh("find ../data -exec touch -t 202001010000 {} +");
+    let old = project.turn("echo 2 > a");
+    assert!(find().is_empty());
+    age();
+    let recent = project.turn("echo 3 > a");
+    assert!(find()[0].line().ends_with(": 1 old checkpoint"));
+    find()[0].delete().unwrap();
+    assert!(project.checkpoints.diff(&old.0, None).unwrap_err().to_string().contains("cleaned up"));
+    project.rewind(&[recent]);
+    assert_eq!(project.sh("cat a"), "2\n");
+
+    project.sh("cd ../data/projects/*; mkdir cache; touch cache/x rules.toml");
+    age();
+    assert!(find()[0].line().contains("all checkpoints and caches"));
+    find()[0].delete().unwrap();
+    assert_eq!(project.sh("ls ../data/projects/*"), "rules.toml\n");
+    assert!(find().is_empty());
+    project.rewind(&[project.turn("rm a")]);
+    assert_eq!(project.sh("cat a"), "2\n");
 }
 
 #[test]

@@ -48,3 +48,16 @@ fn nothing_outlives_a_killed_transom() {
         eventually("its processes end", || !tether.is_held());
     }
 }
+
+#[test]
+fn checkpoints_are_cleaned_up_only_when_the_user_agrees() {
+    let server = running("echo new > file");
+    let place = Place::new(&server, Wire::Chat);
+    place.exec("go").ok();
+    let stores = || sh(&place.home, "find . -name checkpoints");
+    place.run(&["sessions", "clean", "--yes"]).ok();
+    assert!(place.run(&["sessions", "clean", "--older-than", "0"]).stderr.contains("all checkpoints and caches"));
+    assert!(!stores().is_empty());
+    place.run(&["sessions", "clean", "--older-than", "0", "--yes"]).ok();
+    assert!(stores().is_empty());
+}
