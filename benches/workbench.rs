@@ -101,9 +101,11 @@ fn write_session(place: &Place, items: u32, result_bytes: usize, prunes: bool) -
     let record = |session: &mut Session, body: Body| {
         let item = Item::new(session.replica.next_id(), body, estimate);
         match item.body {
-            Body::Call(_) | Body::Assistant(_) => {
-                session.record(&Record::Reply(context::Reply { items: vec![item], ..Default::default() }))
-            }
+            Body::Call(_) | Body::Assistant(_) => session.record(&Record::Reply(context::Reply {
+                items: vec![item],
+                usage: context::Usage { input: session.replica.total(), ..Default::default() },
+                ..Default::default()
+            })),
             _ => session.record(&Record::Add(item)),
         }
     };
@@ -111,6 +113,15 @@ fn write_session(place: &Place, items: u32, result_bytes: usize, prunes: bool) -
         let turn = session.replica.next_id().0;
         if let Some(change) = prunes.then(|| Policy::default().prune_between_tasks(&session.replica)).flatten() {
             session.record(&Record::Change(change));
+        }
+        if let Some(stretch) = prunes.then(|| Policy::default().due_stretch(&session.replica)).flatten() {
+            let summary = context::Summary { text: "So far, so good.".into(), ..Default::default() };
+            session.record(&Record::Change(session.replica.compaction(
+                stretch,
+                summary,
+                context::By::Policy,
+                estimate,
+            )));
         }
         record(&mut session, Body::User(UserMessage { text: format!("Task {turn}."), ..UserMessage::default() }));
         for step in 0..10 {
@@ -150,6 +161,7 @@ fn launch() {
         let mut screen = place.open(&[], 140, 40);
         screen.type_text("一");
         shows(&screen, "一");
+        shows(&screen, "enter send");
         began.elapsed()
     });
     report("Launch to a typed key on screen", typed);

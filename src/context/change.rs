@@ -21,7 +21,10 @@ impl History {
                 self.redo.clear();
             }
         }
-        self.rebuild();
+        match kind {
+            ChangeKind::Prune | ChangeKind::Compact => self.rebuild_smaller(fold.unwrap_or(self.next_id())),
+            _ => self.rebuild(),
+        }
         let after = self.total();
         if before != after && kind != ChangeKind::Pin && self.window.changed != Some(ChangeKind::Compact) {
             self.window.changed = Some(kind);

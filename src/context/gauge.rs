@@ -48,7 +48,7 @@ pub struct Gauge {
 
 impl Gauge {
     pub fn total(&self) -> Tokens {
-        self.segments.iter().fold(0, |sum, size| sum.saturating_add(*size))
+        super::window::sum_of(self.segments)
     }
 }
 
@@ -90,18 +90,20 @@ impl History {
 
     pub fn gauge(&self) -> Gauge {
         let counted = |entry: &Entry| !entry.stubbed && self[entry.id].basis == Basis::Counted;
-        let estimated = self.window.intact < self.window.sent.len() || self.window().iter().rev().any(counted);
-        Gauge { segments: self.segments(self.window()), estimated }
+        let unconfirmed = &self.window()[self.window.confirmed.min(self.window.intact)..];
+        let estimated = self.window.intact < self.window.sent.len() || unconfirmed.iter().any(counted);
+        Gauge { segments: self.window.sizes, estimated }
+    }
+
+    /// The last request by segment.
+    pub(super) fn sent_segments(&self) -> [Tokens; 7] {
+        if self.window.is_as_sent() { self.window.sizes } else { self.segments(&self.window.sent) }
     }
 
     /// The price of `change`, on top of the changes that are already staged.
     pub fn price(&self, change: &Change) -> Price {
-        self.price_of(&Record::Change(change.clone()))
-    }
-
-    pub fn price_of(&self, record: &Record) -> Price {
         let mut changed = self.clone();
-        changed.apply(record, 0);
+        changed.apply(&Record::Change(change.clone()), 0);
         let (before, after) = (self.gauge(), changed.gauge());
         let reasoning = |gauge: Gauge| gauge.segments[Segment::Reasoning as usize];
         let cached: std::collections::HashSet<_> = self.window()[..self.window.intact].iter().map(|e| e.id).collect();

@@ -25,6 +25,8 @@ pub struct History {
     pub(super) late: usize,
     /// Calls that have no result yet.
     pub(super) waiting: Vec<ItemId>,
+    /// The results that set a plan.
+    plans: Vec<ItemId>,
     pub(super) window: Window,
     pub(super) undo: Vec<Arc<Undo>>,
     pub(super) redo: Vec<Arc<Undo>>,
@@ -222,6 +224,8 @@ impl History {
                 let Some(at) = self.waiting.iter().position(asked) else { return };
                 let call = self.waiting.remove(at);
                 self.slot_mut(call).partner = Some(item.id);
+                self.plans
+                    .extend(result.effects.iter().filter(|effect| matches!(effect, Effect::Plan(_))).map(|_| item.id));
                 let step = self[call].step;
                 let slot = self.slot_mut(item.id);
                 (slot.partner, slot.step) = (Some(call), step);
@@ -261,11 +265,13 @@ impl History {
         if self.requested_at.is_none() {
             self.request_left(0);
         }
+        let unchanged = self.late == 0 && self.window.is_as_sent();
         let truncated = !self.confirm(reply.usage.input);
+        self.window.rewritten = false;
         self.size_reply(reply);
         self.spent.add(&Spending::of(&reply.usage, self.model.prices.as_ref()));
         self.timeline.push(Moment {
-            segments: self.segments(&self.window.sent),
+            segments: self.sent_segments(),
             usage: reply.usage,
             at: self.requested_at.take().unwrap_or_default(),
             took: reply.took,
@@ -273,7 +279,6 @@ impl History {
             truncated,
         });
         let (step, mut reasoning) = (self.timeline.len() as u32, None);
-        let unchanged = self.late == 0 && self.window.is_as_sent();
         for item in &reply.items {
             let slot = self.slot_mut(item.id);
             (slot.step, slot.reasoning) = (step, reasoning);
@@ -331,17 +336,10 @@ impl History {
 
     /// The model's latest checklist.
     pub fn plan(&self) -> &[PlanStep] {
-        let mut effects = self.all().rev().filter(|slot| !slot.mark.gone).flat_map(Slot::effects);
+        let mut effects =
+            self.plans.iter().rev().map(|id| &self[*id]).filter(|slot| !slot.mark.gone).flat_map(Slot::effects);
         let latest = effects.find_map(|effect| if let Effect::Plan(steps) = effect { Some(steps) } else { None });
         latest.map_or(&[], Vec::as_slice)
-    }
-
-    /// The text of the latest notice on `topic`.
-    pub fn notice(&self, topic: &str) -> Option<&str> {
-        self.all().rev().filter(|slot| !slot.mark.gone).find_map(|slot| match &slot.item.body {
-            Body::Notice { text, topic: Some(found) } if found == topic => Some(text.as_str()),
-            _ => None,
-        })
     }
 
     /// The user's messages that started a turn and weren't rewound, oldest first.

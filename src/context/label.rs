@@ -45,7 +45,10 @@ impl History {
         let plain =
             |markdown: &str| line(markdown.trim_start_matches(['#', '*', ' '])).replace("**", "").replace('`', "");
         match &self[id].item.body {
-            Body::Instructions { source, .. } => ("system", source.trim_start_matches("system ").to_owned()),
+            Body::Instructions { source, .. } => match source.strip_prefix("system ") {
+                Some(rest) => ("system", rest.to_owned()),
+                None => ("prompt", source.clone()),
+            },
             Body::Tools { source, specs } => ("tools", format!("{source} ({})", specs.len())),
             Body::User(message) => ("you", line(&message.text)),
             Body::Notice { text, .. } => ("notice", line(text)),

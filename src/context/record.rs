@@ -157,6 +157,16 @@ pub struct Fold {
     pub covers: Vec<ItemId>,
 }
 
+impl Edit {
+    pub fn folds(&self) -> &[Fold] {
+        match self {
+            Self::Prune { folds, .. } => folds,
+            Self::Compact(fold) => std::slice::from_ref(fold),
+            _ => &[],
+        }
+    }
+}
+
 impl Record {
     /// The items that this record brings into being.
     pub fn items(&self) -> Vec<&Arc<Item>> {
@@ -164,9 +174,8 @@ impl Record {
             Self::Add(item) => vec![item],
             Self::Reply(reply) => reply.items.iter().collect(),
             Self::Change(change) => match &change.edit {
-                Edit::PinNew(item) | Edit::Revise { item, .. } | Edit::Compact(Fold { item, .. }) => vec![item],
-                Edit::Prune { folds, .. } => folds.iter().map(|fold| &fold.item).collect(),
-                _ => Vec::new(),
+                Edit::PinNew(item) | Edit::Revise { item, .. } => vec![item],
+                edit => edit.folds().iter().map(|fold| &fold.item).collect(),
             },
             _ => Vec::new(),
         }

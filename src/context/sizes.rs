@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::history::Basis;
-use super::{Body, History, Item, ItemId, Reply, Segment, Tokens};
+use super::window::sum_of;
+use super::{Body, Entry, History, Item, ItemId, Reply, Segment, Slot, Tokens};
 
 /// Vendors charge 800 to 1,600 tokens for a screenshot. The next reply's usage corrects it.
 const IMAGE: Tokens = 1_200;
@@ -37,47 +38,62 @@ impl History {
     /// Makes the last request add up to the input that the server reported for it.
     /// Returns false, and changes nothing, if the report is so small that the prompt must have been cut.
     pub(super) fn confirm(&mut self, reported: Tokens) -> bool {
-        let total = self.sum(&self.window.sent);
+        let segments = self.sent_segments();
+        let (total, reasoning) = (sum_of(segments), segments[Segment::Reasoning as usize]);
         if reported == 0 || u64::from(reported) > u64::from(total) * 4 + HIDDEN_PROMPT {
             return true;
         }
-        let (mut fresh, mut reasoning, mut rest) = (Vec::new(), Vec::new(), Vec::new());
-        for entry in self.window.sent.iter().filter(|entry| !entry.stubbed) {
-            match &self[entry.id] {
-                slot if slot.segment == Segment::Reasoning => reasoning.push(entry.id),
-                slot if slot.basis != Basis::Confirmed => fresh.push(entry.id),
-                _ => rest.push(entry.id),
-            }
-        }
-        // What is new explains most of a difference. A shortfall beyond that is reasoning that the
-        // server dropped; anything else is spread over the rest.
-        let counted = i64::from(self.sum_whole(&fresh));
-        let difference = i64::from(reported) - i64::from(total);
-        let slack = if reasoning.is_empty() { counted / 2 } else { counted / 5 };
-        let firm = total - self.sum_whole(&reasoning);
+        let is_reasoning = |slot: &Slot| slot.segment == Segment::Reasoning;
+        let fresh = self.sent_from(self.window.confirmed, |slot| slot.basis != Basis::Confirmed && !is_reasoning(slot));
+        let (counted, firm) = (i64::from(self.sum_whole(&fresh)), total - reasoning);
         if reported < firm / 2 || (i64::from(reported) + counted / 2 < firm.into() && self.count_has_stalled(reported))
         {
             return false;
         }
-        let mut left = difference - self.spread(&fresh, difference.clamp(-slack, counted * 2));
-        left -= self.spread(&reasoning, left.min(0));
-        self.spread(if rest.is_empty() { &fresh } else { &rest }, left);
-        for id in fresh.into_iter().chain(reasoning) {
+        // What is new explains most of a difference. A shortfall beyond that is reasoning that the
+        // server dropped; anything else is spread over the rest.
+        let mut left = i64::from(reported) - i64::from(total);
+        left -= self.resize(&fresh, left.clamp(-counted / if reasoning == 0 { 2 } else { 5 }, counted * 2));
+        if left < 0 {
+            left -= self.resize(&self.sent_from(0, is_reasoning), left);
+        }
+        if left != 0 {
+            let rest = self.sent_from(0, |slot| slot.basis == Basis::Confirmed && !is_reasoning(slot));
+            self.resize(if rest.is_empty() { &fresh } else { &rest }, left);
+        }
+        for id in fresh {
             let slot = self.slot_mut(id);
-            let (was, theirs, ours) = (slot.basis, slot.size, slot.item.tokens);
-            slot.basis = Basis::Confirmed;
-            if was == Basis::Counted && !matches!(slot.segment, Segment::Instructions | Segment::Reasoning) {
+            let (was, theirs, ours) =
+                (std::mem::replace(&mut slot.basis, Basis::Confirmed), slot.size, slot.item.tokens);
+            if was == Basis::Counted && slot.segment != Segment::Instructions {
                 self.calibration.0 += u64::from(theirs);
                 self.calibration.1 += u64::from(ours);
             }
         }
+        self.window.confirmed = self.window.sent.len();
         true
+    }
+
+    /// The whole items of the last request, from its entry `first` on, that pass `test`.
+    fn sent_from(&self, first: usize, test: impl Fn(&Slot) -> bool) -> Vec<ItemId> {
+        let whole = self.window.sent[first..].iter().filter(|entry| !entry.stubbed);
+        whole.map(|entry| entry.id).filter(|id| test(&self[*id])).collect()
+    }
+
+    /// [`Self::spread`] for items of the last request. If the window has changed since, the reply rebuilds it.
+    fn resize(&mut self, ids: &[ItemId], change: i64) -> i64 {
+        let entries: Vec<Entry> = ids.iter().copied().map(Entry::whole).collect();
+        let (before, taken) = (self.segments(&entries), self.spread(ids, change));
+        for (at, after) in self.segments(&entries).into_iter().enumerate() {
+            self.window.sizes[at] = self.window.sizes[at].saturating_sub(before[at]).saturating_add(after);
+        }
+        taken
     }
 
     /// Whether the window only grew, on one model, and yet the server's count did not.
     fn count_has_stalled(&self, reported: Tokens) -> bool {
-        let only_grew = self.window.changed.is_none() && self.calibration != (0, 0);
-        only_grew && self.timeline.last().is_some_and(|last| reported <= last.usage.input || last.truncated)
+        !self.window.rewritten
+            && self.timeline.last().is_some_and(|last| reported <= last.usage.input || last.truncated)
     }
 
     /// Sealed reasoning is as large as the usage says, however short its visible text.

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Body, ChangeKind, Effect, History, Item, ItemId, Segment, Slot, Tokens, subject};
+use super::{Body, ChangeKind, Edit, Effect, History, Item, ItemId, Segment, Slot, Tokens, subject};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Entry {
@@ -24,13 +24,19 @@ impl Entry {
 #[derive(Clone, Default)]
 pub(super) struct Window {
     pub entries: Vec<Entry>,
+    /// What `entries` add up to, by segment.
+    pub sizes: [Tokens; 7],
     /// The last request and its reply. Reasoning that isn't here is lost for good.
     pub sent: Vec<Entry>,
     pub sent_to: Arc<str>,
     /// How many leading entries are the same as in `sent`.
     pub intact: usize,
+    /// How many leading entries of `sent` the server has already counted.
+    pub confirmed: usize,
     /// The latest response's id, and how many entries the server holds under it.
     pub response: Option<(String, usize)>,
+    /// Some request since the last reply was not an extension of the one before.
+    pub rewritten: bool,
     pub changed: Option<ChangeKind>,
 }
 
@@ -41,6 +47,8 @@ impl Window {
 
     pub fn commit(&mut self, issuer: &Arc<str>) {
         self.response.take_if(|(_, held)| *held > self.intact);
+        self.rewritten |= self.intact < self.sent.len();
+        self.confirmed = self.confirmed.min(self.intact);
         self.sent.truncate(self.intact);
         self.sent.extend(&self.entries[self.intact..]);
         self.sent_to = issuer.clone();
@@ -71,18 +79,34 @@ impl History {
     }
 
     pub fn total(&self) -> Tokens {
-        self.sum(self.window())
+        sum_of(self.window.sizes)
     }
 
     pub(super) fn append(&mut self, id: ItemId) {
-        self.window.entries.push(Entry::whole(id));
+        let (entry, size) = (Entry::whole(id), self[id].size);
+        let segment = self.segment(entry) as usize;
+        self.window.sizes[segment] = self.window.sizes[segment].saturating_add(size);
+        self.window.entries.push(entry);
     }
 
     pub(super) fn rebuild(&mut self) {
-        let targets = self.pointer_targets();
+        self.rebuild_from(|_| true);
+    }
+
+    /// After a change that only takes things out and adds items from `first_new` on.
+    /// What had left stays out, so a long history costs next to nothing.
+    pub(super) fn rebuild_smaller(&mut self, first_new: ItemId) {
+        let mut present = vec![false; self.slots.len()];
+        self.window().iter().for_each(|entry| present[entry.id.0 as usize] = true);
+        self.rebuild_from(|id| id >= first_new || present[id.0 as usize]);
+    }
+
+    fn rebuild_from(&mut self, is_candidate: impl Fn(ItemId) -> bool) {
+        let candidates: Vec<&Slot> = self.order.iter().filter(|id| is_candidate(**id)).map(|id| &self[*id]).collect();
+        let targets = pointer_targets(&candidates);
         let sent = if self.window.sent_to == self.issuer { &self.window.sent[..] } else { &[] };
         let (mut entries, mut intact) = (Vec::with_capacity(self.window.entries.len() + 1), 0);
-        for slot in self.order.iter().map(|id| &self[*id]) {
+        for slot in candidates {
             let Some(entry) = self.entry(slot, &targets) else { continue };
             let as_sent = intact == entries.len() && sent.get(intact) == Some(&entry);
             if as_sent || slot.segment != Segment::Reasoning {
@@ -100,14 +124,8 @@ impl History {
                 self.slot_mut(entry.id).stub_size = Item::OVERHEAD + super::estimate(&self.stub_text(entry.id));
             }
         }
+        self.window.sizes = self.segments(&entries);
         (self.window.entries, self.window.intact) = (entries, intact);
-    }
-
-    /// The results that a result in the window only points at.
-    pub(super) fn pointer_targets(&self) -> HashSet<ItemId> {
-        let pointers = self.all().filter(|slot| slot.segment == Segment::Output && slot.is_out_of_folds());
-        let target = |effect: &Effect| if let Effect::PointsTo(id) = effect { Some(*id) } else { None };
-        pointers.flat_map(Slot::effects).filter_map(target).collect()
     }
 
     fn entry(&self, slot: &Slot, targets: &HashSet<ItemId>) -> Option<Entry> {
@@ -124,13 +142,18 @@ impl History {
         Some(Entry { id: slot.id(), stubbed: stubbed? })
     }
 
-    /// Lets go of the bulk of steps that have left the window, so that memory follows the window.
-    pub fn shed(&mut self) {
-        let present: HashSet<ItemId> = self.window().iter().map(|entry| entry.id).collect();
-        for slot in self.slots.iter_mut().flatten() {
-            if slot.step > 0 && !slot.hollow && slot.mark.under.is_some() && !present.contains(&slot.id()) {
-                slot.item = Arc::new(hollowed(&slot.item));
-                slot.hollow = true;
+    /// Lets go of the bulk of the steps that `edit` folded, so that memory follows the window.
+    pub fn shed(&mut self, edit: &Edit) {
+        let mut folded: HashSet<ItemId> = edit.folds().iter().flat_map(|fold| fold.covers.iter().copied()).collect();
+        for entry in self.window() {
+            folded.remove(&entry.id);
+        }
+        for id in folded {
+            if let Some(Some(slot)) = self.slots.get_mut(id.0 as usize)
+                && slot.step > 0
+                && !slot.hollow
+            {
+                (slot.item, slot.hollow) = (Arc::new(hollowed(&slot.item)), true);
             }
         }
     }
@@ -144,6 +167,17 @@ impl History {
         let slot = self.slot_mut(item.id);
         (slot.item, slot.hollow) = (item, false);
     }
+}
+
+pub(super) fn sum_of(sizes: [Tokens; 7]) -> Tokens {
+    sizes.iter().fold(0, |sum, size| sum.saturating_add(*size))
+}
+
+/// The results that a result in the window only points at.
+fn pointer_targets(slots: &[&Slot]) -> HashSet<ItemId> {
+    let pointers = slots.iter().filter(|slot| slot.segment == Segment::Output && slot.is_out_of_folds());
+    let target = |effect: &Effect| if let Effect::PointsTo(id) = effect { Some(*id) } else { None };
+    pointers.flat_map(|slot| slot.effects()).filter_map(target).collect()
 }
 
 impl Slot {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Damage, Error, Header, failed, journal};
-use crate::context::{Edit, History, Item, ItemId, Record, Slot, Spill};
+use crate::context::{History, Item, ItemId, Record, Slot, Spill};
 
 /// Where one session's files are: `ID.jsonl`, and a folder `ID` for its spills and its subagents' journals.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -99,8 +99,8 @@ impl Replica {
 
     pub(super) fn replay(&mut self, record: &Record, stored_at: u64) {
         self.history.apply(record, stored_at);
-        if matches!(record, Record::Change(change) if matches!(change.edit, Edit::Prune { .. } | Edit::Compact(_))) {
-            self.history.shed();
+        if let Record::Change(change) = record {
+            self.history.shed(&change.edit);
         }
     }
 

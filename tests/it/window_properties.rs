@@ -165,7 +165,7 @@ impl Run {
         let history = self.history();
         assert_eq!(request.dropped, 0, "no reasoning follows a changed prefix");
         assert!(history.total() <= self.policy.limits(history).budget && request.tokens <= 16_000, "it fits");
-        assert_eq!(history.gauge().total(), history.total());
+        assert_eq!(history.gauge().total(), history.sum(history.window()));
         for slot in history
             .all()
             .filter(|slot| !slot.mark.gone && (slot.mark.pinned || matches!(slot.item.body, Body::User(_))))

@@ -72,7 +72,7 @@ fn codex_scripts_are_named_by_what_they_run_and_its_prompt_counts_once() {
     let mut labels = window(&session.main.history);
     labels.dedup();
     let calls = ["exec sed -n '1,9p' a.rs", "exec cat a.rs", "exec patch b.rs"];
-    assert_eq!(labels, [["prompt system prompt", "tools Codex (2)", "you Go"], calls].concat());
+    assert_eq!(labels, [["system prompt", "tools Codex (2)", "you Go"], calls].concat());
     assert_eq!(report(&session).rereads[0].path, "a.rs");
 }
 
