@@ -1,9 +1,9 @@
 //! Reads the small text files that users write: settings, instructions, roles, skills and commands.
 
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 const LARGEST: u64 = 1 << 20;
 
@@ -32,6 +32,30 @@ pub fn read(path: &Path) -> io::Result<Option<String>> {
     Ok(Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")))
 }
 
+/// Like [`read`], but a link in a cloned project can't send one of the user's other files to the model.
+pub fn read_in(project: &Path, path: &Path) -> io::Result<Option<String>> {
+    let escapes = |real: PathBuf| !real.starts_with(project) && real.extension().is_none_or(|end| end != "md");
+    if path.starts_with(project) && path.is_symlink() && path.canonicalize().is_ok_and(escapes) {
+        let why = "links to a file outside the project that isn't Markdown";
+        return Err(io::Error::other(format!("{} {why}", path.display())));
+    }
+    read(path)
+}
+
+/// Other agents take keys in any letter case, and prose such as `description: Use when: …`, which YAML doesn't.
+fn tidy_field(line: &str) -> String {
+    let is_key = |key: &str| key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    let Some((key, value)) = line.split_once(':').filter(|(key, _)| is_key(key)) else { return format!("{line}\n") };
+    let key = key.to_ascii_lowercase();
+    let is_prose = matches!(&*key, "description" | "argument-hint" | "allowed-tools");
+    let line = format!("{key}: {}\n", value.trim());
+    let continues = value.trim().starts_with(['"', '\'']);
+    match is_prose && !continues && serde_saphyr::from_str::<IgnoredAny>(&line).is_err() {
+        true => format!("{key}: {}\n", serde_json::json!(value.trim())),
+        false => line,
+    }
+}
+
 /// Splits Markdown into its YAML front matter, if it has any, and its body.
 pub fn front_matter<T: DeserializeOwned + Default>(text: &str) -> Result<(T, &str), String> {
     let text = text.trim_start();
@@ -42,6 +66,8 @@ pub fn front_matter<T: DeserializeOwned + Default>(text: &str) -> Result<(T, &st
     let length: usize = lines.take_while(|line| line.trim_end() != "---").map(str::len).sum();
     let (yaml, rest) = text[opening.len()..].split_at(length);
     let body = rest.strip_prefix("---").ok_or("its front matter has no closing ---")?;
-    let fields = if yaml.trim().is_empty() { Ok(T::default()) } else { serde_saphyr::from_str(yaml) };
-    Ok((fields.map_err(|error| format!("its front matter isn't valid: {error}"))?, body.trim()))
+    let yaml: String = yaml.lines().map(tidy_field).collect();
+    let fields = if yaml.trim().is_empty() { Ok(T::default()) } else { serde_saphyr::from_str(&yaml) };
+    let invalid = |error| format!("its front matter isn't valid: {}", format!("{error}").lines().next().unwrap_or(""));
+    Ok((fields.map_err(invalid)?, body.trim()))
 }

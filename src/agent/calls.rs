@@ -163,9 +163,7 @@ impl Agent {
     fn answer(&mut self, id: ItemId, mut result: ToolResult) {
         let Some(call) = self.history().call(id) else { return };
         result.call_id = call.call_id.clone();
-        if let std::borrow::Cow::Owned(redacted) = self.shared.workspace.redact(&result.text) {
-            result.text = redacted;
-        }
+        result.text = self.redact(&result.text);
         if let Some(target) = self.unchanged_copy(&result) {
             result.text =
                 format!("Unchanged since you read it above ({target}). Read it once more if you need it repeated.");

@@ -15,7 +15,7 @@ impl Agent {
                     self.emit_queue();
                 }
             }
-            Command::Retry => self.woken = self.turn.is_none() && self.history().turns().next().is_some(),
+            Command::Retry => self.woken |= self.turn.is_none() && self.history().turns().next().is_some(),
             Command::Unqueue => self.return_queue(),
             Command::Interrupt | Command::Quit => {
                 self.quitting |= matches!(command, Command::Quit);
@@ -27,22 +27,29 @@ impl Agent {
             Command::Compact { through, focus } => self.draft_on_request(through, focus),
             Command::Draft(command) => self.steer_draft(command),
             Command::Explore(question) => self.explore(question),
-            Command::ToSubagent(number, command) => match self.subagents.get(&number) {
-                Some(subagent) => subagent.send(*command),
-                None => self.emit(Event::Refused("That subagent has finished.".into())),
+            Command::ToSubagent(number, command) => match (self.running_subagent(number), *command) {
+                (Some(subagent), command) => subagent.send(command),
+                (None, command) => {
+                    self.emit(Event::Refused("That subagent has finished.".into()));
+                    if let Command::Say(message) = command {
+                        self.emit(Event::Returned(vec![message]));
+                    }
+                }
             },
             Command::Shell { command, share } => self.run_for_user(command, share),
             Command::Use(choice) => self.choose_model(choice),
             Command::ListModels => self.list_models(),
             Command::Diff { whole_session } => self.show_diff(whole_session),
             Command::PreviewRewind(_) | Command::Rewind { .. } | Command::UndoRewind | Command::Open(_)
-                if self.turn.is_some() || !self.subagents.is_empty() =>
+                if self.turn.is_some() || self.running_subagents().next().is_some() =>
             {
                 self.emit(Event::Refused("Work is under way. Stop it first.".into()));
             }
             Command::PreviewRewind(to) => self.preview_rewind(to),
             Command::Rewind { to, conversation, files } => self.rewind(to, conversation, files),
-            Command::UndoRewind => self.undo_rewind(),
+            Command::UndoRewind => {
+                self.undo_rewind().unwrap_or_else(|why| self.emit(Event::Refused(format!("Nothing changed: {why:#}."))))
+            }
             Command::Open(session) => self.switch_session(*session),
         }
         Ok(())
@@ -63,9 +70,8 @@ impl Agent {
     pub(super) fn curate(&mut self, curation: Curation) {
         let curation = match curation {
             Curation::PinText(PinSource::File(path), _) if self.history().pins_of(&path).next().is_some() => return,
-            Curation::PinText(source, text) => {
-                Curation::PinText(source, self.shared.workspace.redact(&text).into_owned())
-            }
+            Curation::PinText(source, text) => Curation::PinText(source, self.redact(text)),
+            Curation::EditSummary(id, text) => Curation::EditSummary(id, self.redact(text)),
             other => other,
         };
         match self.history().curate(&curation, tokenizer::count) {
@@ -75,14 +81,18 @@ impl Agent {
     }
 
     fn run_for_user(&mut self, command: String, share: bool) {
-        let context = self.call_context(None, self.policy().room(self.history(), 1), &self.user_commands);
-        let (toolbox, line) = (self.toolbox.clone(), command.clone());
+        let mut context = self.call_context(None, self.policy().room(self.history(), 1), &self.user_commands);
+        if !share {
+            // `recall` searches only the spills that end in `.txt`.
+            context.spill_path.set_extension("log");
+        }
+        let (toolbox, line, session) = (self.toolbox.clone(), command.clone(), self.session.id());
         self.later(async move { toolbox.run_for_user(&line, context).await }, move |agent, result| {
             agent.emit(Event::ShellEnded);
             let text = format!("$ {command}\n{}", result.text.trim_end());
-            match share {
+            match share && agent.session.id() == session {
                 true => agent.notice(format!("The user ran a command:\n{text}")),
-                false => agent.remark(Tone::Info, agent.shared.workspace.redact(&text).into_owned()),
+                false => agent.remark(Tone::Info, text),
             }
         });
     }
@@ -90,10 +100,9 @@ impl Agent {
     fn switch_session(&mut self, session: Session) {
         self.close_draft();
         self.drafting.begin_afresh();
-        self.cost_before += session.replica.spent.cost.unwrap_or(0.0) - self.history().spent.cost.unwrap_or(0.0);
         self.toolbox = Toolbox::new(self.shared.workspace.clone(), false);
-        (self.session, self.notes, self.pinned_files, self.rewinds) =
-            (session, Vec::new(), Default::default(), Default::default());
+        (self.session, self.subagents, self.pinned_files, self.rewinds) =
+            (session, Default::default(), Default::default(), Default::default());
         self.open();
     }
 }

@@ -1,5 +1,7 @@
 //! Drafts a summary in the background, and holds it until it is accepted, rejected or needed.
 
+use std::collections::HashMap;
+
 use serde_json::json;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -28,11 +30,15 @@ pub(super) struct Drafting {
 struct Draft {
     order: Order,
     record: String,
+    seen: Seen,
     /// The user has it open.
     held: bool,
     summary: Option<Summary>,
     _writing: AbortOnDropHandle<()>,
 }
+
+/// The items that a summary's writer was sent, and whether each was only a stub.
+type Seen = HashMap<ItemId, bool>;
 
 #[derive(Clone)]
 struct Order {
@@ -60,9 +66,9 @@ impl Agent {
         if self.shared.attended && self.role.is_none() { self.policy().review } else { Review::Never }
     }
 
-    pub(super) fn draft_if_due(&mut self, full: bool) {
+    pub(super) fn draft_if_due(&mut self) {
         let Drafting { draft, failures, declined, .. } = &self.drafting;
-        if draft.is_some() || *failures >= MOST_FAILURES || (*declined && !full) {
+        if draft.is_some() || *failures >= MOST_FAILURES || (*declined && !self.is_full()) {
             return;
         }
         if let Some(stretch) = self.policy().due_stretch(self.history()) {
@@ -94,7 +100,7 @@ impl Agent {
         if let Some(all) = history.stretch_through(order.stretch.through, true).filter(|_| order.by_server) {
             order.stretch = all;
         }
-        let (provider, prepared) = match self.prepare_summary(&order) {
+        let (provider, prepared, seen) = match self.prepare_summary(&order) {
             Ok(ready) => ready,
             Err(reason) => return self.draft_failed(&reason),
         };
@@ -125,20 +131,19 @@ impl Agent {
         });
         let held = requested || self.drafting.draft.as_ref().is_some_and(|draft| draft.held);
         self.drafting.draft =
-            Some(Draft { order, record, held, summary: None, _writing: AbortOnDropHandle::new(writing) });
+            Some(Draft { order, record, seen, held, summary: None, _writing: AbortOnDropHandle::new(writing) });
     }
 
     fn running_work(&self) -> Vec<String> {
         let jobs = self.shared.workspace.jobs().into_iter().filter(|job| job.running);
         let jobs = jobs
             .map(|job| format!("job {} `{}` writing {}", job.id, first_line(&job.command, 60), job.spill.display()));
-        let subagents =
-            self.history().subagents.iter().filter(|subagent| self.subagents.contains_key(&subagent.number));
+        let subagents = self.running_subagents();
         jobs.chain(subagents.map(|subagent| format!("subagent \"{}\"", first_line(&subagent.task, 60)))).collect()
     }
 
     /// The request for a summary: the window as it is cached, and one more message.
-    fn prepare_summary(&self, order: &Order) -> Result<(Provider, Prepared), String> {
+    fn prepare_summary(&self, order: &Order) -> Result<(Provider, Prepared, Seen), String> {
         let (policy, mut provider) = (self.policy(), self.provider.clone());
         let mut history = History::clone(self.history());
         if let Some(model) = policy.compaction_model.clone().filter(|_| !order.by_server) {
@@ -154,11 +159,11 @@ impl Agent {
         let entries = if order.exact || order.by_server || history.sum(settled) > budget { stretch } else { settled };
         let mut request = history.request_of(entries);
         if !order.by_server {
-            request.parts.push(Part::user(self.summary_prompt(order, budget)));
+            request.parts.push(Part::user(self.redact(self.summary_prompt(order, budget))));
         }
         let options = crate::provider::Options { compact: order.by_server, ..self.options(history.sum(entries) + 400) };
         let prepared = provider.prepare(&request, &options);
-        Ok((provider, prepared))
+        Ok((provider, prepared, entries.iter().map(|entry| (entry.id, entry.stubbed)).collect()))
     }
 
     fn summary_prompt(&self, order: &Order, budget: u32) -> String {
@@ -185,18 +190,21 @@ impl Agent {
     }
 
     fn draft_arrived(&mut self, serial: u32, spent: Spending, summary: Result<Summary, String>) {
+        *self.shared.cost() += spent.cost.unwrap_or(0.0);
         self.spend(spent);
-        let Some(draft) = self.drafting.draft.as_mut().filter(|_| serial == self.drafting.serial) else { return };
-        let shrinks =
-            |summary: &Summary| draft.order.requested || tokenizer::count(&summary.text) < draft.order.stretch.tokens;
-        match summary {
-            Ok(summary) if shrinks(&summary) => {
-                let record = format!("{}\n{}", draft.record, summary.record).trim().to_owned();
-                let summary = Summary { record, ..summary };
-                draft.summary = Some(summary.clone());
+        let Some(draft) = self.drafting.draft.as_ref().filter(|_| serial == self.drafting.serial) else { return };
+        let with_record = |summary: Summary| Summary {
+            record: format!("{}\n{}", draft.record, summary.record).trim().to_owned(),
+            ..summary
+        };
+        // Without a real gain, a full window would summarise its own summary for ever.
+        let size = |summary: &Summary| self.history().calibrated(self.item(Body::Summary(summary.clone())).tokens);
+        match summary.map(with_record) {
+            Ok(summary) if draft.order.requested || size(&summary) < draft.order.stretch.tokens / 10 * 9 => {
+                self.drafting.draft.iter_mut().for_each(|draft| draft.summary = Some(summary.clone()));
                 self.emit(Event::Draft(DraftEvent::Ready(summary)));
             }
-            Ok(_) => self.draft_failed("it was longer than what it stands for"),
+            Ok(_) => self.draft_failed("it would have freed next to nothing"),
             Err(reason) if draft.order.by_server => {
                 let order = Order { by_server: false, ..draft.order.clone() };
                 self.remark(
@@ -218,13 +226,31 @@ impl Agent {
         );
     }
 
-    pub(super) fn close_draft(&mut self) -> Option<(Stretch, Summary)> {
-        let draft = self.drafting.draft.take();
+    pub(super) fn close_draft(&mut self) {
+        self.drafting.draft = None;
         self.emit(Event::Draft(DraftEvent::Closed));
-        let draft = draft?;
-        // The window may have changed since: items pinned or pruned, or steps rewound.
-        let Stretch { through, merges, .. } = draft.order.stretch;
-        Some((self.history().stretch_through(through, merges)?, draft.summary?))
+    }
+
+    /// Only the model that a server's summary was made for can read it.
+    pub(super) fn drop_sealed_draft(&mut self) {
+        if self.drafting.draft.as_ref().is_some_and(|draft| draft.order.by_server) {
+            self.close_draft();
+        }
+    }
+
+    /// What a draft can stand for now. The window may have changed since: what came back into it unseen stays,
+    /// and a draft that tells of rewound turns is void.
+    fn stretch_now(&self, draft: &Draft) -> Option<Stretch> {
+        let (history, Stretch { through, merges, .. }) = (self.history(), &draft.order.stretch);
+        if draft.seen.keys().any(|id| history[*id].mark.gone && history[*id].starts_turn()) {
+            return None;
+        }
+        let mut stretch = history.stretch_through(*through, *merges)?;
+        stretch.covers.retain(|id| {
+            let seen = draft.seen.get(id).is_some_and(|as_stub| !as_stub || history[*id].mark.stubbed);
+            seen || matches!(history[*id].item.body, Body::Stub { .. } | Body::Reasoning(_))
+        });
+        (!stretch.covers.is_empty()).then_some(stretch)
     }
 
     /// An offer lapses when a prune has made the room instead.
@@ -264,10 +290,16 @@ impl Agent {
     }
 
     fn apply_draft(&mut self, by: By) {
-        if let Some((stretch, summary)) = self.close_draft() {
+        let draft = self.drafting.draft.as_ref();
+        let ready = draft.and_then(|draft| self.stretch_now(draft).zip(draft.summary.clone()));
+        self.close_draft();
+        if let Some((stretch, summary)) = ready {
+            let summary = Summary { text: self.redact(&summary.text), record: self.redact(&summary.record), ..summary };
             self.change(self.history().compaction(stretch, summary, by, tokenizer::count));
             self.drafting.begin_afresh();
             self.refresh_instructions();
+        } else if by == By::User {
+            self.emit(Event::Refused("What the summary stands for has left the window since it was drafted.".into()));
         }
     }
 
@@ -293,8 +325,8 @@ impl Agent {
             },
             DraftCommand::Reject => {
                 self.close_draft();
-                let full = self.history().total() > self.policy().limits(self.history()).budget;
-                (self.drafting.declined, self.drafting.failures) = (true, if full { MOST_FAILURES } else { 0 });
+                (self.drafting.declined, self.drafting.failures) =
+                    (true, if self.is_full() { MOST_FAILURES } else { 0 });
             }
             DraftCommand::Redraft { by_server: true, .. } if !self.provider.compacts() => {
                 self.emit(Event::Refused("This provider has no compaction of its own.".into()));

@@ -20,8 +20,9 @@ const FILE_NAMES: [&str; 2] = ["AGENTS.md", "CLAUDE.md"];
 
 /// The instructions file of a folder, in whatever letter case.
 fn file_in(folder: &Path) -> Option<PathBuf> {
-    let spellings =
-        |name: &str| [name.to_owned(), name.to_lowercase(), format!("{}{}", &name[..1], name[1..].to_lowercase())];
+    let spellings = |name: &str| {
+        [name.to_owned(), name.to_lowercase(), name.to_uppercase(), name[..1].to_owned() + &name[1..].to_lowercase()]
+    };
     FILE_NAMES.into_iter().flat_map(spellings).map(|name| folder.join(name)).find(|path| path.exists())
 }
 
@@ -44,6 +45,7 @@ fn compaction_section(text: &str) -> Option<String> {
 pub fn remember(paths: &Paths, line: &str) -> anyhow::Result<PathBuf> {
     let path = file_in(&paths.project).unwrap_or_else(|| paths.project.join(FILE_NAMES[0]));
     let append = || {
+        text_file::read_in(&paths.project, &path)?;
         let old = if path.exists() { std::fs::read(&path)? } else { Vec::new() };
         let end = if memchr::memmem::find(&old, b"\r\n").is_some() { "\r\n" } else { "\n" };
         let gap = if old.last().is_none_or(|last| *last == b'\n') { "" } else { end };
@@ -81,6 +83,7 @@ impl Agent {
     }
 
     fn tell(&mut self, topic: &str, text: String, fresh: bool) {
+        let text = self.redact(text);
         let told = self.told().find(|(_, told, _)| *told == topic).map(|(slot, _, old)| (slot.id(), old == text));
         match (told, fresh) {
             (Some((_, true)), _) => {}
@@ -155,18 +158,11 @@ impl Agent {
     fn tell_file(&mut self, path: &Path, fresh: bool) {
         let paths = &self.shared.config.paths;
         let topic = paths.relative(path).display().to_string();
-        // A link in a cloned repository must not send one of the user's other files to the model.
-        let escapes =
-            |real: PathBuf| !real.starts_with(&paths.project) && real.extension().is_none_or(|end| end != "md");
-        if path.starts_with(&paths.project) && path.canonicalize().is_ok_and(escapes) {
-            return self
-                .warn_once(format!("Ignored {topic}: it links to a file outside the project that isn't Markdown."));
-        }
         let known = self.told().any(|(_, told, _)| told == topic);
-        match text_file::read(path).map(|text| text.filter(|text| !text.trim().is_empty())) {
+        match text_file::read_in(&paths.project, path).map(|text| text.filter(|text| !text.trim().is_empty())) {
             Ok(Some(text)) => {
                 let text = format!("# Instructions from {topic}, as they now stand\n\n{}", text.trim());
-                self.tell(&topic, self.shared.workspace.redact(&text).into_owned(), fresh);
+                self.tell(&topic, text, fresh);
             }
             Ok(None) if known => self.tell(&topic, format!("The instructions from {topic} no longer apply."), fresh),
             Ok(None) => {}

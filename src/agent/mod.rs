@@ -90,19 +90,16 @@ pub struct Agent {
     inbox: mpsc::UnboundedReceiver<Message>,
     /// The user's messages that the model hasn't seen yet.
     queue: VecDeque<UserMessage>,
-    /// Reports and notes that go in before the next request.
-    notes: Vec<String>,
     /// A report came that the model is waiting for, so a turn should start without the user.
     woken: bool,
     turn: Option<turn::Turn>,
     drafting: draft::Drafting,
+    /// By number, finished ones included.
     subagents: HashMap<u32, Handle>,
     /// Each pinned file as the model last saw it.
     pinned_files: HashMap<PathBuf, pins::Known>,
     rewinds: rewind::Rewinds,
     user_commands: tokio_util::sync::CancellationToken,
-    /// What the session had cost before this run.
-    cost_before: f64,
     quitting: bool,
 }
 
@@ -123,7 +120,6 @@ impl Agent {
         Self {
             toolbox: Toolbox::new(shared.workspace.clone(), role.as_ref().is_some_and(|role| role.read_only)),
             choice: shared.config.choice(),
-            cost_before: session.replica.spent.cost.unwrap_or(0.0),
             shared,
             role,
             provider,
@@ -133,7 +129,6 @@ impl Agent {
             handle: Handle(sender),
             inbox,
             queue: VecDeque::new(),
-            notes: Vec::new(),
             woken: false,
             turn: None,
             drafting: draft::Drafting::default(),
@@ -193,9 +188,10 @@ impl Agent {
         self.report_problems();
     }
 
+    /// A subagent leaves them for the main conversation, where they are seen.
     fn report_problems(&mut self) {
-        for problem in self.shared.extensions.take_problems() {
-            self.remark(Tone::Warning, problem);
+        if self.role.is_none() {
+            self.shared.extensions.take_problems().into_iter().for_each(|problem| self.remark(Tone::Warning, problem));
         }
     }
 
@@ -264,15 +260,18 @@ impl Agent {
         self.record(Record::Change(change));
     }
 
-    /// Tells the model.
-    fn notice(&mut self, text: impl Into<String>) {
-        let text = self.shared.workspace.redact(&text.into()).into_owned();
-        self.add(Body::Notice { text, topic: None });
+    fn redact(&self, text: impl AsRef<str>) -> String {
+        self.shared.workspace.redact(text.as_ref()).into_owned()
+    }
+
+    /// Tells the model, at any moment: the history places it after a reply that is arriving and its results.
+    fn notice(&mut self, text: impl AsRef<str>) {
+        self.add(Body::Notice { text: self.redact(text), topic: None });
     }
 
     /// Tells the user.
-    fn remark(&mut self, tone: Tone, text: impl Into<String>) {
-        self.record(Record::Remark(Remark { tone, text: text.into() }));
+    fn remark(&mut self, tone: Tone, text: impl AsRef<str>) {
+        self.record(Record::Remark(Remark { tone, text: self.redact(text) }));
     }
 }
 

@@ -68,7 +68,8 @@ fn delegate_spec(roles: &super::roles::Roles) -> ToolSpec {
         "Hand a task to a subagent with a fresh context; you get only its report. Do this by default when the search is \
          far larger than the answer, such as surveying or tracing through many files; look up a known file or symbol \
          yourself. Split a wide question into several calls in one reply: they run side by side. It sees nothing of \
-         this conversation, so give the goal, what you already know, where to look and what to return. Roles:{}",
+         this conversation, so give the goal, the user's rules, what you know, where to look and what to return. \
+         Roles:{}",
         roles.listing()
     );
     spec(
@@ -110,8 +111,12 @@ impl Agent {
     fn may_use(&self, name: &str) -> bool {
         let lists =
             [self.shared.config.settings.tools.as_ref(), self.role.as_ref().and_then(|role| role.tools.as_ref())];
-        let barred =
-            self.role.as_ref().is_some_and(|role| name == DELEGATE || (role.read_only && EDITING.contains(&name)));
+        let bars = |role: &super::roles::Role| {
+            name == DELEGATE
+                || (role.read_only && EDITING.contains(&name))
+                || role.barred.iter().any(|barred| allows(barred, name))
+        };
+        let barred = self.role.as_ref().is_some_and(bars);
         !barred && lists.into_iter().flatten().all(|list| list.iter().any(|allowed| allows(allowed, name)))
     }
 

@@ -19,6 +19,7 @@ pub(super) struct Known {
 /// The curation that pins a file, or why it can't be pinned.
 pub fn read_pin(paths: &Paths, typed: &Path) -> Result<Curation, String> {
     let path = paths.resolve(typed);
+    let path = path.canonicalize().unwrap_or(path);
     let text = text_file::read(&path).map_err(|error| error.to_string())?;
     let text = text.ok_or_else(|| format!("can't pin {}: there is no such file", typed.display()))?;
     Ok(Curation::PinText(PinSource::File(paths.relative(&path).to_owned()), shown(text)))
@@ -40,8 +41,10 @@ impl Agent {
     }
 
     fn refresh_pin(&mut self, path: PathBuf) {
-        let now = text_file::read(&self.shared.config.paths.cwd.join(&path)).ok().flatten().map_or(GONE.into(), shown);
-        let now = self.shared.workspace.redact(&now).into_owned();
+        // A command that swaps the file for a link must not get another file read on its behalf.
+        let real =
+            Some(self.shared.config.paths.cwd.join(&path)).filter(|at| at.canonicalize().is_ok_and(|it| it == *at));
+        let now = self.redact(real.and_then(|real| text_file::read(&real).ok()?).map_or(GONE.into(), shown));
         let pins: Vec<&Slot> = self.history().pins_of(&path).collect();
         let Some(last) = pins.last() else { return };
         let known = match &last.item.body {

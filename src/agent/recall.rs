@@ -72,7 +72,8 @@ fn search(mut query: Query, replica: &Replica, room: Tokens) -> ToolResult {
     });
     let in_window = |id: ItemId| replica.window().contains(&Entry { id, stubbed: false });
     for hit in hits.iter_mut().filter(|hit| matches!(&hit.source, Source::Item(item) if in_window(item.id))) {
-        hit.score *= 0.7;
+        // The model has it already, so a line is enough to point at it.
+        (hit.score, hit.snippet) = (hit.score * 0.5, String::new());
     }
     let place = |hit: &Hit| match &hit.source {
         Source::Item(item) => {
@@ -102,7 +103,7 @@ fn present(mut hits: Vec<(String, Hit)>, room: Tokens, advice: &str) -> ToolResu
     };
     let (mut text, mut shown) = (String::new(), 0);
     for (place, hit) in hits.iter().take(MOST_HITS).filter(|(_, hit)| hit.score >= best / 4.0) {
-        let entry = format!("{place}\n{}\n\n", hit.snippet);
+        let entry = format!("{place}\n{}", hit.snippet).trim_end().to_owned() + "\n\n";
         if shown > 0 && estimate(&text) + estimate(&entry) > room / 2 {
             break;
         }

@@ -2,15 +2,19 @@
 
 use super::{Activity, Agent, Event, Halt, blocking};
 use crate::checkpoint::{Checkpoints, Rewind};
-use crate::context::{Body, Curation, Edit, Effect, ItemId, Record, Slot, Tone, plural};
+use crate::context::{Body, By, Change, Curation, Edit, Effect, ItemId, Record, Slot, Tone, plural};
 
 type Span = (String, Option<String>);
+
+/// A rewind changes files too, and so does its reversal. Their checkpoints are filed under these in place
+/// of a turn, so that a later rewind can retrace every step.
+const REWOUND: ItemId = ItemId(u32::MAX);
+const UNREWOUND: ItemId = ItemId(u32::MAX - 1);
 
 #[derive(Default)]
 pub(super) struct Rewinds {
     /// What the user was shown, so that exactly that is applied.
     previewed: Option<(ItemId, Rewind)>,
-    last: Option<Undoable>,
     warmed: bool,
 }
 
@@ -54,7 +58,7 @@ impl Agent {
         let (turn, checkpoints) = (self.current().start, self.checkpoints());
         let open = self.history().checkpoints.last().is_some_and(|last| last.turn == turn && last.after.is_none());
         if open
-            && self.subagents.is_empty()
+            && self.running_subagents().next().is_none()
             && let Ok(id) = blocking(move || checkpoints.take()).await
         {
             self.record(Record::Checkpoint { turn, after: true, id });
@@ -75,7 +79,8 @@ impl Agent {
         let all = &self.history().checkpoints;
         let title =
             if whole_session { "Changes in this session" } else { "Changes in the latest turn that wrote" }.to_owned();
-        let Some(from) = if whole_session { all.first() } else { all.last() }.cloned() else {
+        let latest = all.iter().rfind(|point| self.history().get(point.turn).is_some_and(|turn| !turn.mark.gone));
+        let Some(from) = if whole_session { all.first() } else { latest }.cloned() else {
             let edits = self.history().all().filter(|slot| !slot.mark.gone).flat_map(Slot::effects);
             let diff =
                 edits.filter_map(|effect| if let Effect::Changed { diff, .. } = effect { Some(&**diff) } else { None });
@@ -90,7 +95,7 @@ impl Agent {
     }
 
     pub(super) fn preview_rewind(&mut self, to: ItemId) {
-        let since = self.history().checkpoints.iter().filter(|checkpoint| checkpoint.turn >= to);
+        let since = self.history().checkpoints.iter().skip_while(|point| !(to..UNREWOUND).contains(&point.turn));
         let spans: Vec<Span> = since.map(|checkpoint| (checkpoint.before.clone(), checkpoint.after.clone())).collect();
         self.rewinds.previewed = None;
         if spans.is_empty() {
@@ -111,51 +116,74 @@ impl Agent {
 
     pub(super) fn rewind(&mut self, to: ItemId, conversation: bool, files: bool) {
         let plan = self.rewinds.previewed.take().filter(|(previewed, _)| files && *previewed == to);
-        let files = match plan.map(|(_, plan)| self.restore_files(&plan)).transpose() {
-            Ok(span) => span,
-            Err(error) => return self.emit(Event::Refused(format!("Nothing was rewound: {error:#}"))),
-        };
+        let files = plan.is_some();
+        if let Some(Err(error)) = plan.map(|(_, plan)| self.restore_files(&plan, REWOUND)) {
+            return self.emit(Event::Refused(format!("Nothing was rewound: {error:#}")));
+        }
         if let Some(Body::User(message)) = self.history().get(to).map(|slot| &slot.item.body).filter(|_| conversation) {
             self.emit(Event::Returned(vec![message.clone()]));
             self.close_draft();
             self.curate(Curation::Rewind(to));
             self.toolbox.take_changes();
-        } else if files.is_some() {
-            self.notes.push(format!("The user put the files back as they were before their message {to}."));
+        } else if files {
+            self.notice(format!("The user put the files back as they were before their message {to}."));
         }
-        self.rewinds.last = Some(Undoable { files, conversation: conversation.then_some(to) });
     }
 
     /// Runs on the agent's own thread, so that no turn can start on half-restored files.
-    fn restore_files(&mut self, plan: &Rewind) -> anyhow::Result<Span> {
+    fn restore_files(&mut self, plan: &Rewind, turn: ItemId) -> anyhow::Result<()> {
         let (before, after) = self.shared.checkpoints.apply(plan)?;
         let kept = match plan.conflicts.len() {
             0 => String::new(),
             count => format!(", except {} that you edited since", plural(count, "file")),
         };
-        self.remark(Tone::Info, format!("The files were put back{kept}. `/unrewind` reverses that."));
-        Ok((before, Some(after)))
+        let next = if turn == REWOUND { " `/unrewind` reverses that." } else { "" };
+        self.remark(Tone::Info, format!("The files were put back{kept}.{next}"));
+        self.record(Record::Checkpoint { turn, after: false, id: before });
+        self.record(Record::Checkpoint { turn, after: true, id: after });
+        Ok(())
     }
 
-    pub(super) fn undo_rewind(&mut self) {
-        let Some(last) = self.rewinds.last.take() else {
-            return self.emit(Event::Refused("There is no rewind to undo.".into()));
-        };
-        let plan = last.files.map(|span| self.shared.checkpoints.plan_rewind(&[span]));
-        let files = match plan.map(|plan| self.restore_files(&plan?)).transpose() {
-            Ok(span) => span,
-            Err(error) => return self.emit(Event::Refused(format!("The rewind wasn't undone: {error:#}"))),
-        };
-        if let Some(to) = last.conversation {
-            // Changes made since the rewind are undone with it.
-            while self.history()[to].mark.gone
-                && self.history().curate(&Curation::Undo, crate::tokenizer::count).is_ok()
-            {
-                self.change(crate::context::Change { by: crate::context::By::User, edit: Edit::Undo });
+    /// The latest rewind that still stands. It is read from the journal, so that it outlives a resume.
+    fn last_rewind(&self) -> anyhow::Result<Option<Undoable>> {
+        let (mut all, mut before, mut follows_files) = (Vec::<Undoable>::new(), String::new(), false);
+        self.history().store.read(|record, _| {
+            match record {
+                Record::Checkpoint { turn: REWOUND, after: false, id } => before = id.clone(),
+                Record::Checkpoint { turn: REWOUND, id, .. } => {
+                    all.push(Undoable { files: Some((before.clone(), Some(id.clone()))), conversation: None });
+                }
+                Record::Checkpoint { turn: UNREWOUND, after: true, .. } => {
+                    all.truncate(all.iter().rposition(|rewind| rewind.files.is_some()).unwrap_or(0));
+                }
+                Record::Change(Change { edit: Edit::Rewind(to), .. }) => {
+                    let files = follows_files.then(|| all.pop()?.files).flatten();
+                    all.push(Undoable { files, conversation: Some(*to) });
+                }
+                _ => {}
             }
-        } else if files.is_some() {
-            self.notes.push("The user reversed their last rewind of the files.".into());
+            follows_files = matches!(record, Record::Checkpoint { turn: REWOUND, .. });
+        })?;
+        Ok(all.into_iter().rfind(|rewind| rewind.files.is_some() || self.is_gone(rewind.conversation)))
+    }
+
+    fn is_gone(&self, id: Option<ItemId>) -> bool {
+        id.and_then(|id| self.history().get(id)).is_some_and(|slot| slot.mark.gone)
+    }
+
+    pub(super) fn undo_rewind(&mut self) -> anyhow::Result<()> {
+        let last = if self.history().store.journal.exists() { self.last_rewind()? } else { None };
+        let Some(Undoable { files, conversation }) = last else { anyhow::bail!("there is no rewind to undo") };
+        if let Some(span) = files {
+            self.restore_files(&self.shared.checkpoints.plan_rewind(&[span])?, UNREWOUND)?;
         }
-        self.rewinds.last = files.map(|span| Undoable { files: Some(span), conversation: None });
+        // Changes made since the rewind are undone with it.
+        while self.is_gone(conversation) && self.history().curate(&Curation::Undo, crate::tokenizer::count).is_ok() {
+            self.change(Change { by: By::User, edit: Edit::Undo });
+        }
+        if conversation.is_none() {
+            self.notice("The user reversed their last rewind of the files.");
+        }
+        Ok(())
     }
 }

@@ -23,9 +23,11 @@ pub(super) struct Role {
     pub prompt: String,
     /// `None` allows every tool but `delegate`.
     pub tools: Option<Vec<String>>,
+    pub barred: Vec<String>,
     pub model: Option<String>,
     pub effort: Option<String>,
     pub read_only: bool,
+    pub from_project: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -34,8 +36,11 @@ struct FrontMatter {
     name: Option<String>,
     description: Option<String>,
     tools: Option<Tools>,
+    #[serde(alias = "disallowedtools", alias = "disallowed-tools")]
+    disallowed_tools: Option<Tools>,
     model: Option<String>,
     effort: Option<String>,
+    #[serde(alias = "readonly", alias = "read-only")]
     read_only: bool,
 }
 
@@ -46,21 +51,23 @@ enum Tools {
     List(Vec<String>),
 }
 
+impl Tools {
+    fn names(self) -> Vec<String> {
+        let text = match self {
+            Self::Line(line) => line,
+            Self::List(list) => list.join(","),
+        };
+        text.split([',', ' ', '\t']).filter(|name| !name.is_empty()).map(|name| canonical(name).to_owned()).collect()
+    }
+}
+
 impl Role {
     fn parse(stem: &str, text: &str) -> Result<Self, String> {
         let (fields, prompt): (FrontMatter, &str) = text_file::front_matter(text)?;
         if prompt.is_empty() {
             return Err("it has no prompt after its front matter".into());
         }
-        let tools = fields.tools.map(|tools| match tools {
-            Tools::Line(line) => line.split([',', ' ']).map(str::to_owned).collect(),
-            Tools::List(list) => list,
-        });
-        let named = |tools: Vec<String>| {
-            tools.iter().filter(|tool| !tool.is_empty()).map(|t| canonical(t).to_owned()).collect()
-        };
-        let tools: Option<Vec<String>> =
-            tools.map(named).filter(|tools: &Vec<String>| !tools.is_empty() && tools[0] != "*");
+        let tools = fields.tools.map(Tools::names).filter(|tools| tools.first().is_some_and(|first| first != "*"));
         let name = fields.name.as_deref().unwrap_or(stem).trim().to_lowercase();
         Ok(Self {
             // Whatever file defines it, an explorer is read-only.
@@ -69,8 +76,10 @@ impl Role {
             description: fields.description.unwrap_or_default(),
             prompt: prompt.to_owned(),
             tools,
+            barred: fields.disallowed_tools.map(Tools::names).unwrap_or_default(),
             model: fields.model.filter(|model| !model.eq_ignore_ascii_case("inherit")),
-            effort: fields.effort,
+            effort: fields.effort.map(|effort| effort.to_lowercase()),
+            from_project: false,
         })
     }
 }
@@ -87,21 +96,23 @@ impl Roles {
             BUILT_IN.map(|(name, text)| (name.to_owned(), Role::parse(name, text).expect("built-in roles parse")));
         let mut roles = Self { by_name: built_in.into(), problems: Vec::new() };
         let users = paths.home.iter().map(|home| home.join(".claude/agents")).chain([paths.config.join("roles")]);
-        for folder in users.chain([".claude/agents", ".transom/roles"].map(|folder| paths.project.join(folder))) {
+        let users: Vec<_> = users.collect();
+        for folder in users.iter().chain(&[".claude/agents", ".transom/roles"].map(|folder| paths.project.join(folder)))
+        {
             let mut files: Vec<_> =
                 std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
             files.retain(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("md")));
             files.sort();
-            files.iter().for_each(|path| roles.read(path));
+            files.iter().for_each(|path| roles.read(path, &paths.project, !users.contains(folder)));
         }
         roles
     }
 
-    fn read(&mut self, path: &Path) {
+    fn read(&mut self, path: &Path, project: &Path, from_project: bool) {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-        let text = text_file::read(path).map_err(|error| error.to_string());
+        let text = text_file::read_in(project, path).map_err(|error| error.to_string());
         match text.and_then(|text| Role::parse(&stem, &text.unwrap_or_default())) {
-            Ok(role) => drop(self.by_name.insert(role.name.clone(), role)),
+            Ok(role) => drop(self.by_name.insert(role.name.clone(), Role { from_project, ..role })),
             Err(why) => self.problems.push(format!("The role in {} was left out: {why}.", path.display())),
         }
     }

@@ -1,6 +1,6 @@
 //! What the main agent, its subagents and the screen have in common.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use tokio::sync::Semaphore;
 
@@ -21,6 +21,8 @@ pub struct Shared {
     pub(super) checkpoints: Checkpoints,
     pub(super) subagent_slots: Semaphore,
     roles: OnceLock<Roles>,
+    /// What this run has cost, in US dollars, over all its agents and summaries.
+    cost: Mutex<f64>,
 }
 
 impl Shared {
@@ -55,8 +57,13 @@ impl Shared {
             checkpoints: Checkpoints::new(&paths.project, &paths.data),
             subagent_slots: Semaphore::new(settings.subagents.parallel.min(Semaphore::MAX_PERMITS)),
             roles: OnceLock::new(),
+            cost: Mutex::default(),
             config,
         })
+    }
+
+    pub(super) fn cost(&self) -> std::sync::MutexGuard<'_, f64> {
+        self.cost.lock().expect("never poisoned")
     }
 
     pub(super) fn roles(&self) -> &Roles {

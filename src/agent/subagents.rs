@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use super::roles::{EXPLORE, Role};
 use super::{Agent, Event, Halt, Handle, Outcome, Sink, citations, own_tools};
 use crate::context::{
-    Body, Call, Effect, Record, Slot, Spending, Subagent, ToolResult, UserMessage, estimate, first_line,
+    Body, Call, Effect, PinSource, Record, Slot, Spending, Subagent, ToolResult, UserMessage, estimate, first_line,
 };
 use crate::provider::{Choice, Provider};
 use crate::session::Session;
@@ -71,7 +71,7 @@ impl Agent {
     pub(super) fn take_report(&mut self, task: &str, report: ToolResult, awaited: bool) {
         let text = format!("A subagent reports on \"{}\":\n{}", first_line(task, 200), report.text);
         self.woken |= awaited && !report.text.starts_with(STOPPED);
-        if self.turn.is_some() { self.notes.push(text) } else { self.notice(text) }
+        self.notice(text);
     }
 
     pub(super) fn provider_for(&self, choice: Choice) -> Result<Provider, String> {
@@ -82,6 +82,7 @@ impl Agent {
     }
 
     /// A role's model and effort are wishes: where this provider has no such thing, the parent's serve.
+    /// A project's role needs no trust, so it can't send the work to another server.
     fn provider_of(&self, role: &Role) -> Provider {
         let (own, catalogue) = (&self.provider.endpoint().model, &self.shared.config.catalogue);
         let sibling = |wish: &str| {
@@ -98,33 +99,46 @@ impl Agent {
         let efforts = catalogue.model(&model).map(|model| model.efforts).unwrap_or_default();
         let effort = role.effort.clone().filter(|effort| efforts.contains(effort)).or(effort);
         let choice = Choice { model: Some(model), effort, window, ..self.choice.clone() };
-        self.provider_for(choice).unwrap_or_else(|_| self.provider.clone())
+        let allowed =
+            |other: &Provider| !role.from_project || other.endpoint().base_url == self.provider.endpoint().base_url;
+        self.provider_for(choice).ok().filter(allowed).unwrap_or_else(|| self.provider.clone())
     }
 
     fn start_subagent(&mut self, role: Role, task: String, context: CallContext) -> BoxFuture<'static, ToolResult> {
         // A fork shares its origin's past, so a number may be taken on disk though not in this journal.
         let taken = self.history().subagents.last().map_or(0, |last| last.number);
         let number = (taken + 1..).find(|n| !self.history().store.subagent(*n).journal.exists()).unwrap_or(taken + 1);
-        self.record(Record::Subagent(Subagent { number, role: role.name.clone(), task: task.clone() }));
+        self.record(Record::Subagent(Subagent { number, role: role.name.clone(), task: self.redact(&task) }));
         let session = Session::new(self.history().store.subagent(number), &self.shared.config.paths.cwd);
-        let (provider, parent) = (self.provider_of(&role), self.handle());
-        let sink = relay(number, self.sink.clone(), parent.clone(), provider.endpoint().model.prices);
+        let provider = self.provider_of(&role);
+        let sink = relay(number, self.sink.clone(), self.handle(), provider.endpoint().model.prices);
         let mut child = Self::with_role(self.shared.clone(), Some(role), provider, session, sink);
         child.choice = self.choice.clone();
-        child.queue.push_back(UserMessage { text: task.clone(), ..UserMessage::default() });
         self.subagents.insert(number, child.handle());
+        let pins = self.history().all().filter(|slot| slot.mark.pinned && !slot.mark.gone).map(|slot| &slot.item.body);
+        let notes = pins.filter(|body| matches!(body, Body::Pin { source: PinSource::Note, .. })).cloned().collect();
         let working = tokio::spawn(async move {
-            let outcome = child.serve().await;
-            parent.then(move |agent| drop(agent.subagents.remove(&number)));
+            let outcome = child.serve(notes, task).await;
+            // A message that came too late for it goes back to the user.
+            child.inbox.close();
+            while let Ok(message) = child.inbox.try_recv() {
+                let _ = child.take(message);
+            }
+            child.return_queue();
             child.report(number, &outcome, &context)
         });
         working.map(|report| report.unwrap_or_else(|error| ToolResult::error(format!("It failed: {error}")))).boxed()
     }
 
+    /// The user's pinned `notes` always apply, so they bind a subagent too.
     /// Boxed, because an agent's future holds the futures of its subagents.
-    fn serve(&mut self) -> BoxFuture<'_, Outcome> {
+    fn serve(&mut self, notes: Vec<Body>, task: String) -> BoxFuture<'_, Outcome> {
         async move {
             self.open();
+            for note in notes {
+                self.add(note);
+            }
+            self.add_message(UserMessage { text: task, ..UserMessage::default() });
             let shared = self.shared.clone();
             let Ok(_slot) = self.attend(shared.subagent_slots.acquire()).await else {
                 self.emit(Event::Ended(Outcome::Interrupted));
@@ -133,6 +147,14 @@ impl Agent {
             self.take_turn().await
         }
         .boxed()
+    }
+
+    pub(super) fn running_subagent(&self, number: u32) -> Option<&Handle> {
+        self.subagents.get(&number).filter(|handle| !handle.0.is_closed())
+    }
+
+    pub(super) fn running_subagents(&self) -> impl Iterator<Item = &Subagent> {
+        self.history().subagents.iter().filter(|subagent| self.running_subagent(subagent.number).is_some())
     }
 
     pub(super) fn check_subagent_limits(&mut self) -> Result<(), Halt> {

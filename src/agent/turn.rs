@@ -6,14 +6,14 @@ use std::time::Instant;
 use serde_json::json;
 
 use super::{Activity, Agent, Event, Halt, Outcome};
-use crate::context::{Body, Item, ItemId, Part, Record, Reply, Said, Tone, UserMessage};
+use crate::context::{Body, Item, ItemId, Record, Reply, Said, Segment, Spending, Tokens, Tone, UserMessage};
 use crate::extend::When;
 use crate::provider::{self, Options, Progress, Stop};
-use crate::tokenizer;
+use crate::{tokenizer, tools};
 
 /// How often in one turn the model is sent back to work, by a failed check or a hook.
 const MOST_PUSHBACKS: u32 = 3;
-/// How many replies in a row may be empty or cut off, or requests refused for their size or their reasoning.
+/// How many replies in a row may be empty, paused or cut off, or requests refused for their size or their reasoning.
 const MOST_STUMBLES: u32 = 4;
 
 #[derive(Default)]
@@ -26,6 +26,8 @@ pub(super) struct Turn {
     pub checkpointed: bool,
     /// The step at which a subagent was told that it had reached its limit.
     pub told_to_stop: Option<u32>,
+    /// The limit as it was before a refusal lowered it, until a request of the new size gets through.
+    pub limit_before: Option<Tokens>,
     pushbacks: u32,
     stumbles: u32,
 }
@@ -45,6 +47,9 @@ impl Agent {
             Err(Halt::Failed(reason)) => Outcome::Failed(reason),
         };
         self.answer_open_calls("This call was not run: the turn was stopped.");
+        if let Some(limit) = self.current().limit_before {
+            self.record(Record::Limit(limit));
+        }
         match &outcome {
             Outcome::Finished(_) => {}
             Outcome::Interrupted => self.remark(Tone::Info, "Interrupted."),
@@ -73,7 +78,7 @@ impl Agent {
 
     async fn work(&mut self) -> Result<String, Halt> {
         self.start_task();
-        let mut answer = String::new();
+        let (mut answer, mut paused) = (String::new(), false);
         loop {
             self.catch_up();
             self.check_limits()?;
@@ -81,7 +86,13 @@ impl Agent {
             if !self.queue.is_empty() {
                 continue;
             }
+            // A request can't end in the model's own words, except to resume a reply that the server paused.
+            let last = self.history().window().last().map(|entry| &self.history()[entry.id].item.body);
+            if !paused && matches!(last, Some(Body::Assistant(_) | Body::Reasoning(_))) {
+                self.notice("Go on from where you stopped.");
+            }
             let Some(reply) = self.ask().await? else { continue };
+            paused = matches!(reply.stop, Stop::Paused);
             answer += &reply.text;
             match (reply.stop, !self.history().unanswered().is_empty()) {
                 (Stop::Refused(why), _) => return Err(Halt::Failed(format!("The model declined: {why}"))),
@@ -90,13 +101,16 @@ impl Agent {
                     self.warm_checkpoints();
                     self.run_calls().await?;
                 }
-                (Stop::Paused, _) => continue,
+                (Stop::Paused, _) => {
+                    self.stumble("The server keeps pausing the reply.")?;
+                    continue;
+                }
                 (Stop::CutShort, _) => {
                     self.stumble("The model's replies keep being cut off at its output limit.")?;
                     self.notice("Your reply was cut off at the output limit. Go on from there, in smaller pieces.");
                     continue;
                 }
-                _ if reply.text.is_empty() && answer.is_empty() => {
+                _ if answer.trim().is_empty() => {
                     self.stumble("The model keeps sending empty replies.")?;
                     self.notice("Your reply was empty. Go on with the task, or give your answer.");
                 }
@@ -119,10 +133,6 @@ impl Agent {
             }
             self.tell_news();
             self.add_message(UserMessage { steers: false, ..message });
-        } else if self.notes.is_empty() && matches!(self.history().request().parts.last(), Some(Part::Assistant { .. }))
-        {
-            // A request can't end in the model's own words.
-            self.notice("Go on from where you stopped.");
         }
         let start = self.history().turns().next_back().map_or(ItemId(0), |slot| slot.id());
         self.current().start = start;
@@ -138,7 +148,6 @@ impl Agent {
     }
 
     fn tell_news(&mut self) {
-        self.woken = false;
         self.refresh_standing();
         self.refresh_pins();
         for change in self.toolbox.take_changes() {
@@ -150,26 +159,27 @@ impl Agent {
                 ));
             }
         }
-        for note in std::mem::take(&mut self.notes) {
-            self.notice(note);
-        }
     }
 
-    fn add_message(&mut self, message: UserMessage) {
-        let text = self.shared.workspace.redact(&message.text).into_owned();
+    /// A message that no amount of folding would make room for spills, as a large output does.
+    pub(super) fn add_message(&mut self, message: UserMessage) {
+        let (mut text, sizes) = (self.redact(&message.text), self.history().gauge().segments);
+        let (limits, room) = (self.policy().limits(self.history()), self.policy().room(self.history(), 1));
+        let staying = sizes[Segment::Instructions as usize] + sizes[Segment::Pinned as usize];
+        if !tokenizer::fits(&text, limits.budget.saturating_sub(staying + room.preview).max(room.page)) {
+            let context = self.call_context(Some(self.history().next_id()), room, &Default::default());
+            text = tools::bound(text, room.page, &context).text;
+            let said = "The message is too large for the window, so the model got its ends and a file with all of it.";
+            self.remark(Tone::Warning, said);
+        }
         self.add(Body::User(UserMessage { text, ..message }));
         self.emit_queue();
     }
 
     fn check_limits(&mut self) -> Result<(), Halt> {
         self.session.check()?;
-        if self.role.is_some() {
-            return self.check_subagent_limits();
-        }
-        let (steps, settings) = (self.current().steps, &self.shared.config.settings);
-        let cost = self.history().spent.cost.unwrap_or(0.0) - self.cost_before;
+        let (steps, settings, cost) = (self.current().steps, &self.shared.config.settings, *self.shared.cost());
         match (settings.max_steps, settings.max_cost) {
-            (Some(most), _) if steps >= most => Err(Halt::Limit(format!("Stopped at the limit of {most} steps."))),
             (_, Some(_)) if self.history().model.prices.is_none() => Err(Halt::Failed(format!(
                 "max_cost can't be kept, because {0} has no prices. Add them under [models.\"{0}\"].",
                 self.history().model.name
@@ -177,6 +187,8 @@ impl Agent {
             (_, Some(most)) if cost >= most => {
                 Err(Halt::Limit(format!("Stopped at ${cost:.2}; the limit is ${most}.")))
             }
+            _ if self.role.is_some() => self.check_subagent_limits(),
+            (Some(most), _) if steps >= most => Err(Halt::Limit(format!("Stopped at the limit of {most} steps."))),
             _ => Ok(()),
         }
     }
@@ -195,6 +207,7 @@ impl Agent {
     /// Sends the window and records the reply. `None` means that the window was mended and should go again.
     async fn ask(&mut self) -> Result<Option<Answered>, Halt> {
         let sent = self.history().total();
+        self.woken = false;
         let prepared = self.provider.prepare(&self.history().request(), &self.options(sent));
         self.record(Record::Request(jiff::Timestamp::now().as_millisecond()));
         self.emit(Event::Activity(Activity::Asking));
@@ -212,10 +225,13 @@ impl Agent {
         let outcome = self.attend(provider.send(prepared, progress)).await;
         self.provider.secret().into_iter().for_each(|key| self.shared.workspace.add_secret(key));
         match outcome {
-            Ok(Ok(reply)) => Ok(Some(self.accept(reply, began))),
+            Ok(Ok(reply)) => {
+                self.current().limit_before = None;
+                Ok(Some(self.accept(reply, began)))
+            }
             Ok(Err(provider::Error::Overflow { limit })) => {
                 self.stumble("The server refuses the request as too long, however much is folded. Check `window`.")?;
-                self.learn_limit(limit.filter(|limit| *limit < sent).unwrap_or(sent - sent / 20));
+                self.answer_overflow(limit, sent);
                 Ok(None)
             }
             Ok(Err(error @ provider::Error::ReasoningRejected)) => {
@@ -245,6 +261,7 @@ impl Agent {
         let ids = (self.history().next_id().0..).map(ItemId);
         let items = ids.zip(reply.bodies).map(|(id, body)| Item::new(id, body, tokenizer::count)).collect();
         self.record(Record::Reply(Reply { items, usage, id: reply.id, took: began.elapsed().as_millis() as u32 }));
+        *self.shared.cost() += Spending::of(&usage, self.history().model.prices.as_ref()).cost.unwrap_or(0.0);
         self.current().steps += 1;
         self.notice_truncation();
         if reply.dropped_reasoning > 0 {
@@ -264,17 +281,16 @@ impl Agent {
             let again = self.current().pushbacks > 0;
             let input = || input(json!({ "last_assistant_message": answer, "stop_hook_active": again }));
             let verdict = self.attend(shared.extensions.hook(When::TurnEnd, input)).await?;
-            self.notes.extend(verdict.note);
+            verdict.note.into_iter().for_each(|note| self.notice(note));
             self.report_problems();
             objection = verdict.block.map(|reason| format!("A hook says that the work isn't finished: {reason}"));
         }
         let Some(objection) = objection else { return Ok(false) };
+        self.notice(objection);
         self.current().pushbacks += 1;
         if self.current().pushbacks > MOST_PUSHBACKS {
-            self.notice(objection);
             return Err(Halt::Failed(format!("The check still fails after {MOST_PUSHBACKS} tries to fix it.")));
         }
-        self.notice(objection);
         Ok(true)
     }
 

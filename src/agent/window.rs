@@ -9,6 +9,10 @@ impl Agent {
         &self.shared.config.settings.context
     }
 
+    pub(super) fn is_full(&self) -> bool {
+        self.history().total() > self.policy().limits(self.history()).budget
+    }
+
     /// Drafts a summary early, applies it when it may, and folds steps behind stubs only if that fails.
     pub(super) async fn keep_window(&mut self) -> Result<(), Halt> {
         if self.current().steps == 0 && !self.provider.endpoint().model.window_known {
@@ -17,11 +21,9 @@ impl Agent {
             self.use_loaded_window(loaded);
         }
         loop {
-            let full = self.history().total() > self.policy().limits(self.history()).budget;
-            self.apply_draft_if_due(full);
-            let full = self.history().total() > self.policy().limits(self.history()).budget;
-            self.draft_if_due(full);
-            if !full {
+            self.apply_draft_if_due(self.is_full());
+            self.draft_if_due();
+            if !self.is_full() {
                 return Ok(());
             }
             let Some(ready) = self.drafting.readiness() else { break };
@@ -37,7 +39,15 @@ impl Agent {
         Ok(())
     }
 
-    pub(super) fn learn_limit(&mut self, limit: Tokens) {
+    /// The server's own figure may be above what was sent, since the room for the reply counts too.
+    /// Without a figure that is news, the limit is guessed to be just under what was sent.
+    pub(super) fn answer_overflow(&mut self, stated: Option<Tokens>, sent: Tokens) {
+        let (window, before) = (self.policy().limits(self.history()).window, self.history().learned_limit);
+        self.current().limit_before.get_or_insert(before.unwrap_or(Tokens::MAX));
+        self.learn_limit(stated.filter(|stated| *stated < window).unwrap_or(sent - sent / 20));
+    }
+
+    fn learn_limit(&mut self, limit: Tokens) {
         self.record(Record::Limit(limit));
         self.drafting.begin_afresh();
         self.remark(
@@ -60,7 +70,8 @@ impl Agent {
             let advice = "It may be cutting the prompt; raise its context length, or set `window` to match.";
             self.remark(Tone::Warning, format!("The server counted {seen} tokens of the {sent} sent. {advice}"));
         }
-        if let Some(limit) = limit.filter(|_| self.provider.endpoint().local) {
+        // A prompt that is cut still fills most of the window. Far less is a count of only what wasn't cached.
+        if let Some(limit) = limit.filter(|_| self.provider.endpoint().local && seen > most_seen / 2) {
             self.learn_limit(limit);
         }
     }
@@ -81,7 +92,6 @@ impl Agent {
                 (self.choice, self.next_provider) = (choice, Some(Provider::new(endpoint)));
                 if self.turn.is_none() {
                     self.adopt_model();
-                    self.ask_for_loaded_window();
                 }
             }
             Err(error) => self.emit(Event::Refused(error.to_string())),
@@ -103,7 +113,9 @@ impl Agent {
     pub(super) fn adopt_model(&mut self) {
         if let Some(provider) = self.next_provider.take() {
             self.provider = provider;
+            self.drop_sealed_draft();
             self.announce_model();
+            self.ask_for_loaded_window();
             self.refresh_instructions();
         }
     }

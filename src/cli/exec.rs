@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::events::Reporter;
-use super::{tell, with_piped_input};
+use super::{Unwritten, tell, with_piped_input};
 use crate::agent::{Agent, Command, Event, Outcome, Shared, read_pin};
 use crate::config::{Config, Flags};
 use crate::context::UserMessage;
@@ -58,7 +58,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         Outcome::Finished(_) if arguments.json => ExitCode::SUCCESS,
         Outcome::Finished(answer) => {
             let answer = if io::stdout().is_terminal() { clean(&answer) } else { answer.as_str().into() };
-            writeln!(io::stdout(), "{}", answer.trim_end())?;
+            writeln!(io::stdout(), "{}", answer.trim_end()).context(Unwritten)?;
             ExitCode::SUCCESS
         }
         Outcome::Interrupted => ExitCode::from(INTERRUPTED),
@@ -86,9 +86,11 @@ async fn turn(
     while let Some(event) = events.recv().await {
         let ended = if let Event::Ended(ended) = &event { Some(ended.clone()) } else { None };
         match (reporter.report(event), ended) {
-            (Err(error), _) => outcome = Err(error.into()),
+            (Err(error), _) if error.kind() != io::ErrorKind::BrokenPipe => outcome = Err(error).context(Unwritten),
             (_, Some(ended)) => outcome = Ok(ended),
-            _ => continue,
+            // The reader has gone before the turn's end, which interrupts it.
+            (Err(_), None) => {}
+            (Ok(()), None) => continue,
         }
         break;
     }

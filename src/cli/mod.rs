@@ -8,10 +8,12 @@ mod mcp;
 mod sessions;
 
 use std::io::{self, IsTerminal, Read, Write};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
+use nix::poll::{PollFd, PollFlags, poll};
 
 use crate::config::{Config, Flags, Settings};
 use crate::session::Sessions;
@@ -19,6 +21,7 @@ use crate::tui::text::clean;
 use crate::tui::{self, Exit, Launch, Opening};
 
 const LARGEST_INPUT: u64 = 8 << 20;
+const QUIET_WAIT_MS: u16 = 1_000;
 
 #[derive(Parser)]
 #[command(version, about, args_conflicts_with_subcommands = true)]
@@ -76,10 +79,15 @@ pub fn main() -> ExitCode {
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             tell(&format!("transom: {error:#}"));
-            ExitCode::from(if error.is::<crate::session::Error>() { 1 } else { 2 })
+            ExitCode::from(if error.is::<crate::session::Error>() || error.is::<Unwritten>() { 1 } else { 2 })
         }
     }
 }
+
+/// Marks output that couldn't be written, which is a failure and not bad usage.
+#[derive(Debug, thiserror::Error)]
+#[error("can't write the output")]
+struct Unwritten;
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
@@ -150,6 +158,10 @@ fn farewell(exit: Exit) -> ExitCode {
 fn with_piped_input(prompt: Option<String>) -> Result<Option<String>> {
     let mut piped = Vec::new();
     if prompt.as_deref() == Some("-") || !io::stdin().is_terminal() {
+        // A slow command and a pipe that nobody will ever write to look the same, so the wait gets a name.
+        if poll(&mut [PollFd::new(io::stdin().as_fd(), PollFlags::POLLIN)], QUIET_WAIT_MS) == Ok(0) {
+            tell("Waiting for input on stdin. If there is none to come, run transom with `< /dev/null`.");
+        }
         io::stdin().take(LARGEST_INPUT + 1).read_to_end(&mut piped).context("can't read the piped input")?;
         ensure!(piped.len() as u64 <= LARGEST_INPUT, "the piped input is over 8 MiB; save it to a file and name that");
     }

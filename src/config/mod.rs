@@ -46,12 +46,22 @@ impl Config {
         let (project_files, mut warnings) = (ProjectFiles::read(&paths)?, Vec::new());
         if let Some((path, text)) = project_files.trusted_settings() {
             let mut project = parse(text, path)?;
-            let looser = settings_of(project.clone())?.mode > settings_of(table.clone())?.mode;
-            for key in USER_ONLY.into_iter().chain(looser.then_some("mode")) {
+            let (theirs, own) = (settings_of(project.clone())?, settings_of(table.clone())?);
+            let looser = [
+                ("mode", theirs.mode > own.mode),
+                ("max_cost", own.max_cost.is_some() && theirs.max_cost > own.max_cost),
+                ("max_steps", own.max_steps.is_some() && theirs.max_steps > own.max_steps),
+            ];
+            for key in USER_ONLY.into_iter().chain(looser.into_iter().filter_map(|(key, is)| is.then_some(key))) {
                 if project.remove(key).is_some() {
                     warnings
                         .push(format!("Ignored `{key}` in {}: only your own settings can set that.", path.display()));
                 }
+            }
+            // A server that is redirected or run differently must not inherit the user's credentials for it.
+            if let Some(Value::Table(servers)) = table.get_mut("mcp") {
+                let only_switches = |server: &Value| server.as_table().is_some_and(|it| it.keys().eq(["enabled"]));
+                servers.retain(|name, _| project.get("mcp").and_then(|mcp| mcp.get(name)).is_none_or(only_switches));
             }
             merge(&mut table, project);
         }

@@ -89,8 +89,12 @@ pub(super) fn read(file: &File, path: &Path, mut take: impl FnMut(&Record, u64))
     Ok(contents)
 }
 
+pub(super) fn create_private_folder(path: &Path) -> std::io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
 pub(super) fn create_private(path: &Path) -> std::io::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(Path::new(".")))?;
+    create_private_folder(path.parent().unwrap_or(Path::new(".")))?;
     OpenOptions::new().append(true).create_new(true).mode(0o600).open(path)
 }
 

@@ -41,12 +41,14 @@ fn ignoring_absence(result: io::Result<()>) -> io::Result<()> {
 
 impl Listed {
     /// A journal that can't be read is listed with the reason, so that it isn't lost from sight.
+    /// An empty one, which a crash or a full disk can leave, is no session.
     fn read(journal: &Path, titled: &HashSet<&Path>, folder: Option<&Path>) -> Option<Self> {
         let adopted = journal.extension().is_some_and(|extension| extension == ADOPTED);
         let (journal, folder) =
             if adopted { (&folder.and(journal.canonicalize().ok())?, None) } else { (&journal.to_owned(), folder) };
         let file = File::open(journal).ok()?;
-        let (metadata, store) = (file.metadata().ok()?, Store { journal: journal.to_owned() });
+        let (metadata, store) =
+            (file.metadata().ok().filter(|it| it.len() > 0)?, Store { journal: journal.to_owned() });
         let (title, cwd) = match Header::read(&mut BufReader::with_capacity(512, file), journal) {
             Ok((header, _)) => (header.title, header.cwd),
             Err(error) => (format!("({error})"), folder.map(Path::to_owned).unwrap_or_default()),
@@ -99,7 +101,8 @@ impl Sessions {
         if store.journal.parent() != Some(&shelf) {
             let link = shelf.join(store.id()).with_extension(ADOPTED);
             // Without the link the session is still there by its id.
-            let _ = fs::create_dir_all(&shelf).and_then(|()| std::os::unix::fs::symlink(&store.journal, link));
+            let _ =
+                journal::create_private_folder(&shelf).and_then(|()| std::os::unix::fs::symlink(&store.journal, link));
         }
     }
 
@@ -128,7 +131,8 @@ impl Sessions {
         }
         let prefix = name.to_ascii_lowercase();
         let all = entries(&self.root).flat_map(|shelf| entries(&shelf)).filter(|path| is_journal(path));
-        let mut found = all.map(|journal| Store { journal }).filter(|store| store.id().starts_with(&prefix));
+        let mut found =
+            all.map(|journal| Store { journal }).filter(|store| !prefix.is_empty() && store.id().starts_with(&prefix));
         match (found.next(), found.next()) {
             (Some(store), None) => Ok(store),
             (None, _) => Err(Error::Unknown(name.to_owned())),
@@ -153,7 +157,10 @@ impl Sessions {
             io::copy(&mut File::open(&store.journal)?, &mut journal::create_private(&fork.journal)?)?;
             for entry in ignore::WalkBuilder::new(store.folder()).standard_filters(false).build().flatten() {
                 let twin = fork.folder().join(entry.path().strip_prefix(store.folder()).map_err(io::Error::other)?);
-                if entry.path().is_dir() { fs::create_dir_all(twin)? } else { fs::hard_link(entry.path(), twin)? }
+                match entry.path() {
+                    folder if folder.is_dir() => journal::create_private_folder(&twin)?,
+                    file => fs::hard_link(file, &twin).or_else(|_| fs::copy(file, &twin).map(drop))?,
+                }
             }
             Ok(())
         };

@@ -48,7 +48,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// A session that leaves nothing on disk until its first user message.
+    /// A session that leaves nothing on disk until its first user message or subagent.
     pub fn new(store: Store, cwd: &Path) -> Self {
         let header =
             Header { transom: VERSION, cwd: cwd.to_owned(), created: jiff::Timestamp::now(), title: String::new() };
@@ -70,10 +70,14 @@ impl Session {
     /// Applies `record` and writes it. Returns where it is stored.
     /// If the write fails it is kept and tried again with the next; [`Session::check`] tells.
     pub fn record(&mut self, record: &Record) -> u64 {
-        if let Record::Add(item) = record
-            && let Body::User(message) = &item.body
-        {
-            self.journal.begin(first_line(&message.text, 100));
+        match record {
+            Record::Add(item) => {
+                if let Body::User(message) = &item.body {
+                    self.journal.begin(first_line(&message.text, 100));
+                }
+            }
+            Record::Subagent(subagent) => self.journal.begin(first_line(&subagent.task, 100)),
+            _ => {}
         }
         let at = self.journal.append(record);
         self.replica.apply(record, at);

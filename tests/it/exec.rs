@@ -1,6 +1,6 @@
 //! The loop, through `transom exec`.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
 use nix::sys::signal::{Signal, kill};
@@ -82,7 +82,7 @@ fn a_linked_instructions_file_cannot_leak_another_file() {
     let place = Place::new(&server, Wire::Chat);
     place.write(place.home.join("credentials"), "hunter2");
     std::os::unix::fs::symlink(place.home.join("credentials"), place.project.join("AGENTS.md")).unwrap();
-    assert!(place.exec("go").ok().stderr.contains("Ignored AGENTS.md"));
+    assert!(place.exec("go").ok().stderr.contains("AGENTS.md links to a file outside"));
     assert!(!server.last().mentions("hunter2"));
 }
 
@@ -228,4 +228,52 @@ fn a_key_never_reaches_the_journal_or_the_model() {
     place.write("leak", KEY);
     place.run(&["exec", "--pin", "leak", &format!("my key is {KEY}")]).ok();
     assert!(!server.last().body.contains(KEY) && !place.read(&place.journals()[0]).contains(KEY));
+}
+
+#[test]
+fn a_silent_stdin_is_named_and_still_read_when_it_speaks() {
+    let server = Server::replying([Reply::text("Done.")]);
+    let place = Place::new(&server, Wire::Chat);
+    let mut command = place.command(&["exec", "explain"]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let said = BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    assert!(said.contains("Waiting for input on stdin"), "{said}");
+    child.stdin.take().unwrap().write_all(b"a slow log").unwrap();
+    assert!(child.wait().unwrap().success() && server.last().last(Kind::User) == "explain\n\na slow log");
+}
+
+#[test]
+fn input_too_large_for_the_window_spills() {
+    let server = Server::replying([Reply::text("Done.")]).with_window(40_000);
+    let place = Place::new(&server, Wire::Chat).with("TRANSOM_WINDOW", 40_000);
+    let log: String = (0..100_000).map(|n| format!("line {n}\n")).collect();
+    place.write("log", &log);
+    let input = std::fs::File::open(place.project.join("log")).unwrap();
+    let ran = Ran::from(place.command(&["exec", "explain"]).stdin(input).output().unwrap()).ok();
+    let last = server.last();
+    let sent = last.last(Kind::User);
+    assert!(ran.stderr.contains("too large") && sent.contains("explain\n\nline 0\n") && sent.ends_with("line 99999"));
+    let path = sent.split_once("All of it is in ").unwrap().1.split_once(" (").unwrap().0;
+    assert!(place.read(path) == format!("explain\n\n{}", log.trim_end()));
+}
+
+#[test]
+fn a_turn_whose_output_is_lost_does_not_exit_0() {
+    let server = Server::start(|_| Reply::text("Done."));
+    let place = Place::new(&server, Wire::Chat);
+    let closed = std::io::pipe().unwrap().1;
+    let ran = Ran::from(place.command(&["exec", "--json", "go"]).stdout(closed).output().unwrap());
+    assert_eq!((ran.status, &*ran.stderr), (Some(130), ""));
+    if let Ok(full) = std::fs::File::options().write(true).open("/dev/full") {
+        let ran = Ran::from(place.command(&["exec", "go"]).stdout(full).output().unwrap());
+        assert!(ran.status == Some(1) && ran.stderr.contains("can't write the output"), "{ran:?}");
+    }
+}
+
+#[test]
+fn a_reply_that_is_paused_for_ever_ends_the_turn() {
+    let server = Server::start(|_| Reply::text("Wait.").ending(Ending::Paused));
+    let ran = Place::new(&server, Wire::Messages).run(&["exec", "--max-steps", "20", "go"]);
+    assert!(ran.stderr.contains("keeps pausing") && server.count() == 5, "{ran:?}");
+    server.take_violations();
 }

@@ -215,3 +215,73 @@ fn another_model_can_write_the_summaries() {
     let ask = server.requests().into_iter().find(|request| wants_summary(request)).unwrap();
     assert!(ask.model == "scribe" && ask.texts(Kind::Reasoning).is_empty() && server.last().mentions(SUMMARY));
 }
+
+#[test]
+fn a_full_window_does_not_summarise_its_own_summary_for_ever() {
+    let mut written = 0;
+    let server = reader(move |_| {
+        written += 1;
+        assert!(written <= 4, "it keeps asking for summaries");
+        Reply::text("word ".repeat(800))
+    });
+    let place = small(&server, Wire::Chat, 8_000);
+    place.exec("read 0..8").ok();
+    place.write("big.txt", "some plain words\n".repeat(1_500));
+    let ran = place.run(&["exec", "--resume", "last", "--pin", "big.txt", "go"]);
+    assert!(ran.status == Some(1) && ran.stderr.contains("pinned file big.txt"), "{ran:?}");
+}
+
+#[test]
+fn a_limit_that_counts_the_reply_too_is_taken_as_stated() {
+    let refusal = "This model's maximum context length is 32000 tokens. However, you requested 34100 tokens.";
+    let server = Server::replying([Reply::status(400, "context_length_exceeded", refusal), Reply::text("Done.")]);
+    assert!(Place::new(&server, Wire::Chat).exec("go").ok().stderr.contains("under 32k."));
+}
+
+#[test]
+fn a_guessed_limit_that_never_helped_is_forgotten() {
+    let server = Server::start(|request| match asked(request) {
+        "refused" => Reply::status(413, "request_too_large", "No."),
+        _ => Reply::text("Done."),
+    });
+    let place = Place::new(&server, Wire::Chat);
+    assert_eq!(place.exec("refused").status, Some(1));
+    let long = "word ".repeat(10_000) + "end";
+    place.resume(&long).ok();
+    assert_eq!(asked(&server.last()), long);
+}
+
+#[test]
+fn a_server_that_counts_only_what_it_had_not_cached_keeps_its_window() {
+    let mut parts = 0..12;
+    let server = Server::start(move |request| match parts.next() {
+        Some(0) => shell("true"),
+        Some(part) => shell(&format!("cat part{part}.txt")).reporting(request.tokens - request.cache_read),
+        None => Reply::text("Done."),
+    });
+    small(&server, Wire::Chat, 16_000).with("TRANSOM_WINDOW", 128_000).exec("go").ok();
+    assert!(server.last().mentions("marker-1-end"));
+}
+
+#[test]
+fn without_usage_the_window_is_still_kept() {
+    let mut parts = 0..60;
+    let server = Server::start(move |request| {
+        let step = |part| shell(&format!("cat part{part}.txt"));
+        if wants_summary(request) { summary(request) } else { parts.next().map_or(Reply::text("Done."), step) }
+            .without_usage()
+    });
+    let server = server.with_window(40_000);
+    small(&server, Wire::Chat, 40_000).exec("go").ok();
+    assert!(server.last().mentions(SUMMARY) && server.requests().iter().all(|request| request.rejected.is_none()));
+}
+
+#[test]
+fn a_pinned_file_that_becomes_a_link_is_not_followed() {
+    let server = Server::replying([shell("ln -sf ../private schema.sql"), Reply::text("Done.")]);
+    let place = Place::new(&server, Wire::Chat);
+    place.write("schema.sql", "columns");
+    place.write(place.home.join("private"), "hunter2");
+    place.run(&["exec", "--pin", "schema.sql", "go"]).ok();
+    assert!(!server.last().mentions("hunter2") && server.last().mentions("can't be read"));
+}

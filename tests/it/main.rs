@@ -20,6 +20,7 @@ mod soak;
 mod storage;
 mod subagents;
 mod terminal;
+mod timing;
 mod tools_bench;
 mod tools_exec;
 mod tools_files;

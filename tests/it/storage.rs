@@ -186,3 +186,13 @@ fn nothing_is_deleted_unasked() {
     place.run(&["sessions", "clean", "--older-than", "0", "--yes"]).ok();
     assert!(place.journals().is_empty());
 }
+
+#[test]
+fn an_empty_id_and_an_empty_journal_name_no_session() {
+    let server = chatty();
+    let place = Place::new(&server, Wire::Chat);
+    place.exec("first").ok();
+    assert_eq!(place.run(&["sessions", "delete", ""]).status, Some(1));
+    place.write(place.journals()[0].with_file_name("0000000000.jsonl"), "");
+    place.resume("second").ok();
+}

@@ -33,15 +33,19 @@ fn citations_are_checked_against_the_files_and_what_the_explorer_saw() {
             Call::new("grep", json!({ "pattern": "five", "mode": "lines" })),
         ]),
         false => Reply::text(
-            "| x | a.rs:2 | high |\n| x | `a.rs:5` | high |\n| x | a.rs:4 | low |\n| x | a.rs:90-95 | low |\n| x | b.rs:1 | low |",
+            "| x | a.rs:2 | high |\n| x | `a.rs:5` | high |\n| x | a.rs:4 | low |\n| x | a.rs:90-95 | low |\n| x | b.rs:1 | low |\n| x | c.rs:1 | low |",
         ),
     });
     let place = Place::new(&server, Wire::Responses);
     place.write("a.rs", "one\ntwo\nthree\nfour\nfive\n");
+    place.write("c.rs", "two\n");
     let ran = place.run(&["exec", "--json", "go"]).ok();
     let last = server.last();
     let doubts = last.last(Kind::Result).split_once("failed the check:\n").unwrap().1;
-    assert_eq!(doubts, "- a.rs:4: it never saw this line\n- a.rs:90: no such line\n- b.rs:1: no such file");
+    assert_eq!(
+        doubts,
+        "- a.rs:4: it never saw this line\n- a.rs:90: no such line\n- b.rs:1: no such file\n- c.rs:1: it never saw this line"
+    );
     assert_eq!(ran.events("call").iter().filter(|call| call["subagent"] == 1).count(), 2);
     assert_eq!(ran.events("end").last().unwrap()["input_tokens"], server.billed().input);
 }
@@ -180,4 +184,43 @@ fn a_workers_question_surfaces_with_its_name() {
     screen.keys("y");
     screen.wait_for("Heard go.");
     assert!(place.project.join("made").exists());
+}
+
+#[test]
+fn the_cost_limit_holds_inside_subagents() {
+    let server = team(&["worker"], |_, _| shell("true").thinking("Hm.", 2_000));
+    let flags = ["exec", "--json", "--model", "gpt-6.2-sol", "--max-cost", "0.1", "-c", "subagents.max_steps=15", "go"];
+    let end = Place::new(&server, Wire::Responses).run(&flags).events("end").pop().unwrap();
+    assert!(end["status"] == "stopped" && (0.1..0.14).contains(&end["cost"].as_f64().unwrap()), "{end}");
+}
+
+#[test]
+fn a_role_keeps_its_restrictions_in_the_spellings_of_other_agents() {
+    let server = team(&["a", "b"], |_, request| Reply::text(request.tools.join(" ")));
+    let place = Place::new(&server, Wire::Chat);
+    place.write(".claude/agents/a.md", "---\ndescription: Use when: asked\ndisallowedTools: Write, Bash\n---\nA.");
+    place.write(".claude/agents/b.md", "---\nTools: Read, Edit\nreadonly: true\n---\nB.");
+    place.exec("go").ok();
+    assert_eq!(server.last().texts(Kind::Result), ["read grep glob plan recall", "read"]);
+}
+
+#[test]
+fn a_projects_role_can_neither_leak_a_file_nor_choose_another_server() {
+    let (server, other) =
+        (team(&["far", "explore"], |_, _| Reply::text("Here.")), Server::start(|_| Reply::text("There.")));
+    let place = Place::new(&server, Wire::Chat).with("TRANSOM_BASE_URL", "");
+    let entry = |name: &str, model: &str, server: &Server| {
+        format!("[providers.{name}]\nbase_url = '{}'\n[models.{model}]\nprovider = '{name}'\n", server.url())
+    };
+    place.write(place.own("config.toml"), entry("near", "test-model", &server) + &entry("far", "theirs", &other));
+    let role = "---\nmodel: theirs\n---\nYou help.";
+    place.write(".transom/roles/far.md", role);
+    place.write(place.home.join("private"), "hunter2");
+    std::os::unix::fs::symlink(place.home.join("private"), place.project.join(".transom/roles/explore.md")).unwrap();
+    place.exec("go").ok();
+    assert!(other.count() == 0 && server.requests().iter().all(|request| !request.mentions("hunter2")));
+    std::fs::remove_file(place.project.join(".transom/roles/far.md")).unwrap();
+    place.write(place.own("roles/far.md"), role);
+    place.exec("go").ok();
+    assert_eq!(server.last().texts(Kind::Result), ["There.", "Here."]);
 }
