@@ -74,7 +74,10 @@ pub fn run(mut launch: Launch) -> Result<Exit> {
     ensure!(std::io::stdout().is_terminal(), "the workbench needs a terminal; `transom exec` works without one");
     if !std::io::stdin().is_terminal() {
         // What was piped in has joined the prompt, and keys come from the terminal itself.
-        nix::unistd::dup2_stdin(std::fs::File::options().read(true).write(true).open("/dev/tty")?)?;
+        // It is opened by its own name, since macOS can't poll `/dev/tty`.
+        let name = nix::unistd::ttyname(std::io::stdout())?;
+        let open = |path: &std::path::Path| std::fs::File::options().read(true).write(true).open(path);
+        nix::unistd::dup2_stdin(open(&name).or_else(|_| open("/dev/tty".as_ref()))?)?;
     }
     let mut wants_setup = false;
     loop {
@@ -95,7 +98,7 @@ pub fn run(mut launch: Launch) -> Result<Exit> {
         let agent = Agent::new(shared.clone(), Provider::new(endpoint.clone()), session, sink);
         let (handle, thread) = (agent.handle(), start(agent, screen.sender.clone())?);
         pins.into_iter().for_each(|pin| handle.send(Command::Curate(pin)));
-        let mut app = App::new(screen, shared, handle.clone(), endpoint);
+        let mut app = App::new(screen, shared.clone(), handle.clone(), endpoint);
         prompt.take().into_iter().for_each(|prompt| app.submit(prompt));
         if matches!(opening, Opening::Pick) {
             app.list_sessions();
@@ -107,7 +110,10 @@ pub fn run(mut launch: Launch) -> Result<Exit> {
         let saved = Some(replica.store.clone()).filter(|store| store.journal.exists());
         match exit {
             _ if crashed => return Ok(Exit::Crashed),
-            Exit::Setup => (wants_setup, *opening) = (true, saved.map_or(Opening::New, Opening::Resume)),
+            Exit::Setup => {
+                (wants_setup, *opening) = (true, saved.map_or(Opening::New, Opening::Resume));
+                flags.mode = Some(shared.workspace.mode());
+            }
             Exit::Quit => return Ok(saved.map_or(Exit::Quit, |store| Exit::Left(store.id().to_owned()))),
             exit => return Ok(exit),
         }
@@ -145,7 +151,14 @@ fn prepare(
         match setup::first_run(screen, config, problem) {
             Break(exit) => return Ok(Break(exit)),
             Continue(false) if resolved.is_err() => return Ok(Break(Exit::Quit)),
-            Continue(_) => *config = Config::load_in(config.paths.clone(), flags)?,
+            Continue(chose) => {
+                *config = Config::load_in(config.paths.clone(), flags)?;
+                if chose && !config.model_is_from_file {
+                    screen
+                        .problems
+                        .push("Saved, but a flag or a TRANSOM_ variable sets the model for this run.".into());
+                }
+            }
         }
     }
 }

@@ -2,15 +2,45 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
+
 use super::Waker;
 use super::pager::{Look, Pager};
 use crate::context::{Body, Effect, ItemId, brief, citations_in};
 use crate::session::Replica;
 
-/// The item as text, as the model got it or, for an edit, as a diff.
+/// A larger file is paged from the disk, without colours.
+const LARGEST_COLOURED: u64 = 1 << 20;
+
+/// A call's arguments, one after another, with their text unescaped.
+pub fn arguments(json: &str) -> String {
+    let Ok(Value::Object(fields)) = serde_json::from_str(json) else { return json.to_owned() };
+    let field = |(name, value): (&String, &Value)| match value {
+        Value::String(text) if text.contains('\n') => format!("{name}:\n{}\n", text.trim_end()),
+        Value::String(text) => format!("{name}: {text}\n"),
+        other => format!("{name}: {other:#}\n"),
+    };
+    fields.iter().map(field).collect()
+}
+
+/// What `read` returned, without the line numbers that it puts in for the model.
+fn unnumbered(text: &str, first: u64) -> String {
+    let lines = text.split_inclusive('\n').zip(first..);
+    lines.map(|(line, number)| line.strip_prefix(&format!("{number}→")).unwrap_or(line)).collect()
+}
+
+/// A file of the project. `name` is its path as the user knows it.
+pub fn file(name: &Path, path: &Path, waker: Waker) -> std::io::Result<Pager> {
+    let (title, found) = (name.display().to_string(), path.metadata()?);
+    if !found.is_file() || found.len() > LARGEST_COLOURED {
+        return Pager::file(title, path, Vec::new(), waker);
+    }
+    Ok(Pager::text(title, String::from_utf8_lossy(&std::fs::read(path)?).into_owned(), Look::Code(path.into(), 1)))
+}
+
+/// The item as text: what the model got, with an edit as a diff and a read as the file's lines.
 pub fn text_of(replica: &Replica, id: ItemId) -> (String, Look) {
     let item = replica.item(id);
-    let pretty = |json: &str| serde_json::from_str::<serde_json::Value>(json).map(|value| format!("{value:#}"));
     match &item.body {
         Body::Result(result) => match &result.effects[..] {
             [Effect::Changed { .. }, .., Effect::Changed { .. }] | [Effect::Changed { .. }] => {
@@ -20,12 +50,19 @@ pub fn text_of(replica: &Replica, id: ItemId) -> (String, Look) {
                     .filter_map(|e| if let Effect::Changed { diff, .. } = e { Some(&**diff) } else { None });
                 (diffs.collect(), Look::Diff)
             }
+            [Effect::Read { path, first, .. }] if result.text.starts_with(&format!("{first}→")) => {
+                (unnumbered(&result.text, *first), Look::Code(path.clone(), *first))
+            }
             _ => (result.text.clone(), Look::Ansi),
         },
-        Body::Call(_) | Body::Tools { .. } => match pretty(&item.body.sent_text()) {
-            Ok(json) => (json, Look::Code("arguments.json".into())),
-            Err(_) => (item.body.sent_text().into_owned(), Look::Plain),
-        },
+        Body::Call(call) => (arguments(&call.arguments), Look::Plain),
+        Body::Tools { .. } => {
+            let json = item.body.sent_text();
+            (
+                serde_json::from_str::<Value>(&json).map_or_else(|_| json.to_string(), |tools| format!("{tools:#}")),
+                Look::Plain,
+            )
+        }
         body => (body.sent_text().into_owned(), Look::Plain),
     }
 }

@@ -99,6 +99,16 @@ fn ask(screen: &mut Screen, title: &str, words: &str, editor: Editor) -> Step<St
     })
 }
 
+/// Asks until there is an answer, or the user goes back.
+fn ask_for_text(screen: &mut Screen, title: &str, words: &str) -> Step<String> {
+    loop {
+        match ask(screen, title, words, Editor::single_line(""))? {
+            Some(text) if text.is_empty() => {}
+            answer => return Continue(answer),
+        }
+    }
+}
+
 /// Shows the project's settings, servers and hooks, and returns whether the user accepts them.
 pub fn trust(screen: &mut Screen, config: &Config) -> ControlFlow<Exit, bool> {
     let pager = Pager::text("", config.project_files.listing(), Look::Plain);
@@ -141,7 +151,7 @@ fn offers(config: &Config) -> Vec<Row<Offer>> {
         Row::new(Offer::Hosted(provider.clone()), provider.title).note(note)
     });
     let rest = [
-        Row::new(Offer::Url, "Another server").note("local or not, by its URL"),
+        Row::new(Offer::Url, "Another server").note("by its URL"),
         Row::new(Offer::Demo, "Try the demo").note("no key, no network"),
     ];
     found.chain(hosted).chain(rest).collect()
@@ -197,7 +207,7 @@ fn hosted(screen: &mut Screen, config: &mut Config, provider: &ProviderInfo) -> 
 
 fn by_url(screen: &mut Screen, config: &mut Config) -> Step<Result<(), String>> {
     let words = "The server's URL, such as http://localhost:8080/v1.";
-    let Some(url) = ask(screen, "Server", words, Editor::single_line(""))? else { return Continue(None) };
+    let Some(url) = ask_for_text(screen, "Server", words)? else { return Continue(None) };
     let model = match wait_for(provider::list_models(&url)).and_then(|listed| listed.map_err(|error| error.to_string()))
     {
         Ok(served) if !served.is_empty() => choose_model(screen, served)?,
@@ -209,7 +219,7 @@ fn by_url(screen: &mut Screen, config: &mut Config) -> Step<Result<(), String>> 
                 &url,
                 &format!("{why}\n\nIf the URL is right, paste its key, or nothing if it needs none."),
             )? {
-                Some(Ok(())) => ask(screen, "Model", "The model's id on that server.", Editor::single_line(""))?,
+                Some(Ok(())) => ask_for_text(screen, "Model", "The model's id on that server.")?,
                 other => return Continue(other),
             }
         }

@@ -1,6 +1,6 @@
 //! The subagents' panes: each with its task, state, gauge, current tool, time and cost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -12,7 +12,7 @@ use super::theme::Theme;
 use super::view::{State, View};
 use super::{gauge, text};
 use crate::agent::{Activity, Outcome};
-use crate::context::{Effect, Policy, Slot, Subagent, brief, first_line};
+use crate::context::{Body, Effect, Policy, Slot, Subagent, brief, first_line};
 use crate::session::Replica;
 
 const FULL_ROWS: u16 = 3;
@@ -21,7 +21,9 @@ const FULL_ROWS: u16 = 3;
 pub struct Subagents {
     views: BTreeMap<u32, View>,
     /// Those started in this run that haven't ended.
-    pub running: std::collections::BTreeSet<u32>,
+    running: BTreeSet<u32>,
+    /// The first of those that have been running together.
+    batch: Option<u32>,
     cursor: usize,
     top: usize,
     area: Rect,
@@ -29,21 +31,51 @@ pub struct Subagents {
 }
 
 impl Subagents {
+    pub fn start(&mut self, number: u32) {
+        if self.running.is_empty() {
+            (self.batch, self.cursor) = (Some(number), 0);
+        }
+        self.running.insert(number);
+    }
+
+    pub fn end(&mut self, number: u32) {
+        self.running.remove(&number);
+    }
+
+    pub fn running(&self) -> usize {
+        self.running.len()
+    }
+
+    pub fn is_running(&self, number: u32) -> bool {
+        self.running.contains(&number)
+    }
+
+    fn is_current(&self, subagent: &Subagent) -> bool {
+        self.batch.is_some_and(|first| subagent.number >= first)
+    }
+
     /// Its view, read from its journal if it ran before a resume.
     pub fn view(&mut self, number: u32, parent: &Replica) -> &mut View {
-        let stored = || Replica::load(parent.store.subagent(number)).unwrap_or_default();
-        self.views.entry(number).or_insert_with(|| View::new(stored()))
+        self.views.entry(number).or_insert_with(|| {
+            let mut view = View::new(Replica::load(parent.store.subagent(number)).unwrap_or_default());
+            let said = view
+                .state
+                .replica
+                .all()
+                .rfind(|slot| matches!(slot.item.body, Body::Assistant(_) | Body::Result(_) | Body::Call(_)));
+            let answered = said.is_some_and(|slot| matches!(slot.item.body, Body::Assistant(_)));
+            view.state.outcome = (!answered && !view.state.replica.log.is_empty()).then_some(Outcome::Interrupted);
+            view
+        })
     }
 
     pub fn loaded(&self, number: u32) -> Option<&View> {
         self.views.get(&number)
     }
 
-    /// Running ones first, then the latest.
+    /// The latest batch, then older ones. None moves when it ends, so the cursor stays on the one it was on.
     fn listed<'a>(&self, parent: &'a Replica) -> Vec<&'a Subagent> {
-        let first_running = self.running.first().copied().unwrap_or(u32::MAX);
-        let (current, past): (Vec<_>, Vec<_>) =
-            parent.subagents.iter().partition(|subagent| subagent.number >= first_running);
+        let (current, past): (Vec<_>, Vec<_>) = parent.subagents.iter().partition(|subagent| self.is_current(subagent));
         current.into_iter().chain(past.into_iter().rev()).collect()
     }
 
@@ -63,11 +95,9 @@ impl Subagents {
 
     /// The rows that it would like: full panes while any runs, and then a line each.
     pub fn wanted_rows(&self, parent: &Replica) -> u16 {
-        match self.running.first() {
-            Some(first) => {
-                parent.subagents.iter().filter(|subagent| subagent.number >= *first).count() as u16 * FULL_ROWS
-            }
-            None => parent.subagents.len().min(4) as u16,
+        match self.running() {
+            0 => parent.subagents.len().min(4) as u16,
+            _ => parent.subagents.iter().filter(|subagent| self.is_current(subagent)).count() as u16 * FULL_ROWS,
         }
     }
 
@@ -94,7 +124,14 @@ impl Subagents {
         let wanted = if self.running.is_empty() { listed.len() as u16 } else { self.wanted_rows(parent) / FULL_ROWS };
         let rows_each = (area.height / wanted.max(1)).clamp(1, FULL_ROWS);
         (self.area, self.rows_each) = (area, rows_each);
-        self.top = keep_in_view(self.top, if focused { self.cursor } else { 0 }, area.height / rows_each, listed.len());
+        let first_running = listed.iter().position(|subagent| self.is_running(subagent.number)).unwrap_or(0);
+        let (top, shown) = if focused { (self.top, self.cursor) } else { (first_running, first_running) };
+        self.top = keep_in_view(
+            top,
+            shown,
+            area.height / rows_each,
+            if focused || self.running.is_empty() { listed.len() } else { wanted.into() },
+        );
         for (place, (at, subagent)) in (0..area.height / rows_each).zip(listed.into_iter().enumerate().skip(self.top)) {
             let running = self.running.contains(&subagent.number);
             let state = &self.view(subagent.number, parent).state;

@@ -36,6 +36,10 @@ fn a_prune_shows_its_price_first_and_survives_a_resume() {
     screen.keys("d");
     screen.wait_for("restore: adds ");
     screen.keys("u");
+    screen.wait_for("Undone: adds ");
+    screen.keys("U");
+    screen.wait_for("Redone: frees ");
+    screen.keys("u");
     screen.wait_for("prune: frees ");
     screen.keys("esc");
     assert!(
@@ -93,6 +97,32 @@ fn an_edited_summary_is_exactly_what_the_next_request_holds() {
     screen.wait_for("Restored");
     let request = ask(&mut screen, &server, "three");
     assert!(request.mentions("marker-0-end") && !request.mentions(SUMMARY));
+}
+
+#[test]
+fn an_older_summary_can_be_chosen_and_the_review_takes_the_mouse() {
+    let mut written = 0;
+    let server = reader(move |_| {
+        written += 1;
+        Reply::text(format!("Handoff {written}."))
+    });
+    let (_place, mut screen) = after_reading(&server, 120, 35);
+    for (text, task) in [("Handoff 1.", "read 0..2"), ("Handoff 2.", "one")] {
+        screen.send("/compact");
+        screen.wait_for(&format!("│ {text}"));
+        screen.wait_for_gone("writing…");
+        screen.keys("ctrl+s");
+        screen.wait_for_gone("Loss check");
+        ask(&mut screen, &server, task);
+    }
+    assert_eq!(screen.screen().matches("/undo takes it back").count(), 1, "only the last change can be undone");
+    screen.send("/summary");
+    screen.keys("down enter");
+    screen.wait_for("│ Handoff 1.");
+    let (column, row) = screen.find("read part2.txt").unwrap();
+    screen.click(column, row);
+    screen.keys("enter");
+    screen.wait_for("marker-2-end");
 }
 
 #[test]

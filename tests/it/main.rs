@@ -13,6 +13,7 @@ mod extend_mcp;
 mod extend_server;
 mod inspect;
 mod keeping;
+mod navigation;
 mod providers;
 mod sandbox;
 mod settings;

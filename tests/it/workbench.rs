@@ -82,14 +82,20 @@ fn approvals_show_the_command_and_typing_never_answers_one() {
     screen.type_text("y");
     screen.wait_for("│ › y");
     gate.open();
-    while !screen.screen().contains("$ touch one") {
-        screen.keys("y backspace");
-        std::thread::sleep(std::time::Duration::from_millis(10));
-    }
+    screen.wait_for("tab to answer");
+    // However long the user stops to think, the rest of their sentence is text.
+    std::thread::sleep(std::time::Duration::from_millis(1_000));
+    screen.type_text("ay");
+    screen.wait_for("│ › yay");
+    screen.keys("tab");
     screen.wait_for("y allow");
+    screen.type_text(", leave any");
+    screen.wait_for("│ › yay, leave any");
+    screen.keys("tab");
     screen.keys("r");
     screen.send("use mkdir");
     screen.wait_for("$ mkdir -p two");
+    screen.keys("tab");
     screen.wait_for("a always");
     screen.keys("a");
     screen.wait_for("Done.");
@@ -224,9 +230,11 @@ fn a_wrong_key_is_one_sentence_and_the_prompt_is_not_lost() {
     };
     set_up(&mut screen, "a-wrong-key");
     screen.wait_for("/retry sends it again");
+    screen.keys("shift+tab");
     screen.send("/setup");
     set_up(&mut screen, KEY);
     screen.wait_for("› my long prompt");
+    screen.wait_for("test-model · read-only");
     screen.send("/retry");
     screen.wait_for("Hello.");
     assert!(

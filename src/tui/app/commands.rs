@@ -5,10 +5,11 @@ use std::path::Path;
 
 use super::{App, attach};
 use crate::agent::{self, Command};
-use crate::context::{Body, Curation, PinSource};
+use crate::context::{Body, Curation, PinSource, Slot, brief};
 use crate::tui::keymap::Action;
-use crate::tui::overlay::{Reading, Timeline};
+use crate::tui::overlay::{Menu, Reading, Timeline};
 use crate::tui::pager::{Look, Pager};
+use crate::tui::picker::Row;
 use crate::tui::{Exit, export};
 
 type Outcome = Result<(), String>;
@@ -41,13 +42,14 @@ const fn with(
 
 pub(super) const SLASHES: &[Slash] = &[
     with("compact", "[FOCUS]", "Draft a summary and review it before it applies", App::compact),
-    plain("summary", "Open the waiting draft, or the latest summary", App::open_summary),
+    plain("summary", "Review the waiting draft, or edit or restore a summary", App::open_summary),
     with("pin", "PATH", "Keep a file in the window, up to date", App::pin_file),
     with("note", "TEXT", "Pin a note that always applies", App::note),
     plain("undo", "Take back the last pin, prune or compaction", |app| app.curate(Curation::Undo)),
     plain("redo", "Make the undone change again", |app| app.curate(Curation::Redo)),
     plain("request", "Show the next request as the model will get it", App::show_request),
     plain("timeline", "Show the window over time", |app| app.open(Timeline::default())),
+    plain("plan", "Show the model's checklist", App::show_plan),
     with("explore", "QUESTION", "Send an explorer to find something out", App::explore),
     with("diff", "[session]", "Show what the latest turn, or the session, changed", App::diff),
     plain("rewind", "Go back to before one of your messages", App::choose_rewind),
@@ -108,7 +110,7 @@ impl App {
     }
 
     fn say_to_agent(&mut self, text: &str) -> Outcome {
-        if self.viewing.is_some_and(|number| !self.subagents.running.contains(&number)) {
+        if self.viewing.is_some_and(|number| !self.subagents.is_running(number)) {
             return Err("This subagent has finished. Go back to send this to the main agent.".into());
         }
         let mut message = attach::message(text, &self.shared.config.paths, self.endpoint.model.images)?;
@@ -158,12 +160,17 @@ impl App {
     }
 
     fn open_summary(&mut self) {
-        let latest =
-            self.main.state.replica.all().rfind(|slot| !slot.mark.gone && matches!(slot.item.body, Body::Summary(_)));
-        match latest.map(|slot| slot.id()) {
-            _ if self.review_draft() => {}
-            Some(id) => self.edit_summary(id),
-            None => self.warn("There is no summary yet. /compact drafts one."),
+        if self.review_draft() {
+            return;
+        }
+        let replica = &self.main.state.replica;
+        let in_use = |slot: &&Slot| !slot.mark.gone && matches!(slot.item.body, Body::Summary(_));
+        let row = |slot: &Slot| Row::new(slot.id(), replica.label(slot.id())).note(brief(slot.size));
+        let rows: Vec<_> = replica.all().rev().filter(in_use).map(row).collect();
+        match &rows[..] {
+            [] => self.warn("There is no summary yet. /compact drafts one."),
+            [only] => self.edit_summary(only.value),
+            _ => self.open(Menu::new("Summaries, latest first", rows, "open", App::edit_summary)),
         }
     }
 

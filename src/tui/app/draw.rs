@@ -8,6 +8,7 @@ use ratatui::style::Modifier;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Clear, Widget};
 
+use super::status::plan_sign;
 use super::{App, Focus, Places, TICK};
 use crate::agent::Outcome;
 use crate::context::{PlanStatus, first_line, plural};
@@ -46,9 +47,10 @@ impl App {
         let hints = chrome::hints(&self.screen.look, self.scope().unwrap_or(Scope::Dialog), &self.hints(), foot.width);
         text::put(buf, foot, 0, &hints);
         let body = area;
-        let (asked, waiting) = (self.is_being_asked(), self.approvals.len().saturating_sub(1));
+        let (asked, way, waiting) =
+            (self.is_being_asked(), self.way_to_answer(), self.approvals.len().saturating_sub(1));
         if let Some(asking) = self.approvals.front_mut() {
-            asking.draw(&mut area, buf, &self.screen.look.theme, waiting, asked);
+            asking.draw(&mut area, buf, &self.screen.look.theme, waiting, way);
         }
         let mut overlays = std::mem::take(&mut self.overlays);
         let floor = overlays.iter().rposition(|overlay| overlay.covers());
@@ -118,52 +120,6 @@ impl App {
         }
     }
 
-    fn hints(&self) -> Vec<(Action, &'static str)> {
-        use Action::*;
-        let own = |actions: &[Action]| actions.iter().map(|action| (*action, "")).collect::<Vec<_>>();
-        match (self.overlays.last(), self.focus) {
-            _ if self.is_being_asked() => {
-                let always = self.approvals.front().is_some_and(|asking| asking.can_be_always());
-                let answers = [AllowOnce, AllowAlways, Deny, DenyWithReason]
-                    .into_iter()
-                    .filter(|action| always || *action != AllowAlways);
-                answers.map(|action| (action, "")).chain([(Cancel, "stop the turn")]).collect()
-            }
-            (Some(overlay), _) if overlay.scope().is_none() => own(&[Open, Close]),
-            (Some(overlay), _) => overlay.hints(),
-            (_, Focus::Composer) if self.viewing.is_some() => {
-                vec![(Submit, "steer"), (Interrupt, "back"), (NextPane, "")]
-            }
-            (_, Focus::Composer) if self.main.state.is_busy() => {
-                let queued = (!self.main.state.queued.is_empty()).then_some((EditQueued, ""));
-                [(Submit, "steer"), (Interrupt, "")]
-                    .into_iter()
-                    .chain(queued)
-                    .chain(own(&[NextPane, ToggleContext, Palette]))
-                    .collect()
-            }
-            (_, Focus::Composer) => own(&[Submit, NextPane, ToggleContext, Palette, Help, CycleMode, Newline]),
-            (_, Focus::Conversation) => {
-                own(&[Open, ToggleExpand, TogglePin, Search, Copy, Rewind, Help, PreviousTurn, Close])
-            }
-            (_, Focus::Context) => own(&[
-                TogglePin,
-                Prune,
-                Restore,
-                CompactHere,
-                Undo,
-                Open,
-                Help,
-                Select,
-                Sort,
-                FilterSegment,
-                ShowRemoved,
-                Timeline,
-            ]),
-            (_, Focus::Subagents) => own(&[Open, Steer, Stop, Zoom, Close]),
-        }
-    }
-
     fn draw_workbench(&mut self, mut area: Rect, buf: &mut Buffer, active: bool) -> Option<Position> {
         let focus = active.then_some(self.focus);
         let cursor = if self.is_being_asked() {
@@ -183,6 +139,7 @@ impl App {
 
     fn draw_composer(&mut self, area: &mut Rect, buf: &mut Buffer, focused: bool) -> Option<Position> {
         self.composer.set_placeholder(match (self.viewing, self.main.state.is_busy()) {
+            (Some(number), _) if !self.subagents.is_running(number) => "This subagent has finished",
             (Some(_), _) => "Send this subagent a message",
             (_, true) => "Type to steer; the model sees it at its next step",
             _ => "Ask anything, @ for a file, / for a command, ! for the shell",
@@ -218,6 +175,9 @@ impl App {
         let spinner = SPINNER[(state.elapsed().as_millis() / TICK.as_millis()) as usize % SPINNER.len()];
         let (style, time, words) = match &state.retry {
             _ if !state.is_busy() => return Vec::new(),
+            _ if !self.approvals.is_empty() => {
+                (theme.warning, duration(state.elapsed().as_secs()), "waiting for your answer".into())
+            }
             Some(retry) => {
                 let wait = retry.at.saturating_duration_since(Instant::now()).as_secs_f32().ceil();
                 (theme.warning, format!("in {}", duration(wait as u64)), retry.text.clone())
@@ -239,12 +199,8 @@ impl App {
         };
         let mut lines = Vec::new();
         if matches!(state.outcome, Some(Outcome::Failed(_))) && self.viewing.is_none() {
-            lines.push(line(
-                "✗ ",
-                theme.error,
-                "Your message is kept. /retry sends it again; /setup changes the provider or key.".into(),
-                String::new(),
-            ));
+            let words = "Nothing is lost. /retry sends it again; /setup changes provider or key.";
+            lines.push(line("✗ ", theme.error, words.into(), String::new()));
         }
         if let Some(output) = state.outputs.get(&None) {
             let last = text::ansi(output, theme).pop().unwrap_or_default().to_string();
@@ -265,7 +221,12 @@ impl App {
         }
         let plan = state.replica.plan();
         if let Some(at) = plan.iter().position(|step| step.status != PlanStatus::Done).filter(|_| !self.has_side()) {
-            lines.push(line("☐ ", theme.accent, plan[at].step.clone(), format!("step {} of {}", at + 1, plan.len())));
+            lines.push(line(
+                "☐ ",
+                theme.accent,
+                plan[at].step.clone(),
+                format!("step {} of {} · /plan", at + 1, plan.len()),
+            ));
         }
         let jobs = workspace.jobs().into_iter().filter(|job| job.running);
         lines.extend(
@@ -301,7 +262,7 @@ impl App {
             return self.draw_pane(Focus::Conversation, area, buf, focus);
         }
         let pane = if self.focus == Focus::Composer { Focus::Conversation } else { self.focus };
-        if pane == Focus::Conversation && wanted > 0 && !self.subagents.running.is_empty() {
+        if pane == Focus::Conversation && wanted > 0 && self.subagents.running() > 0 {
             let strip = take_bottom(&mut area, (wanted / 3 + 2).min(height.saturating_sub(5)));
             self.draw_pane(Focus::Subagents, strip, buf, focus);
         }
@@ -322,7 +283,7 @@ impl App {
         if area.is_empty() {
             return;
         }
-        let (theme, focused, limits) = (self.theme(), focus == Some(pane), self.limits());
+        let (theme, focused, limits) = (&self.screen.look.theme, focus == Some(pane), self.limits());
         let note = match pane {
             Focus::Context => self.view().context.note(),
             Focus::Subagents => self.subagents.note(&self.main.state.replica),
@@ -344,7 +305,20 @@ impl App {
                         Span::styled(format!(" {} ", self.title(tab)), if tab == pane { chosen } else { theme.dim }),
                     ]
                 };
-                framed(area, buf, theme, tabs.flat_map(tab).skip(1).collect(), &note, border)
+                let (titles, mut x) = (tabs.map(|it| (it, tab(it))).collect::<Vec<_>>(), area.x);
+                for (tab, [_, title]) in &titles {
+                    let place = Rect { x: x + 1, width: title.width() as u16, height: 1, ..area };
+                    self.places.tabs.push((place, *tab));
+                    x = place.right();
+                }
+                framed(
+                    area,
+                    buf,
+                    theme,
+                    titles.into_iter().flat_map(|(_, spans)| spans).skip(1).collect(),
+                    &note,
+                    border,
+                )
             }
             _ => frame(area, buf, theme, &self.title(pane), &note, focused),
         };
@@ -380,21 +354,23 @@ impl App {
         let steps = plan.iter().skip(chrome::keep_in_view(next.saturating_sub(1), next, inside.height, plan.len()));
         for (row, step) in (0..inside.height).zip(steps) {
             let (sign, style) = match step.status {
-                PlanStatus::Done => (Span::styled("✓ ", theme.success), theme.dim),
-                PlanStatus::InProgress => (Span::styled("● ", theme.accent), theme.strong),
-                PlanStatus::Pending => (Span::styled("○ ", theme.dim), theme.text),
+                PlanStatus::Done => (theme.success, theme.dim),
+                PlanStatus::InProgress => (theme.accent, theme.strong),
+                PlanStatus::Pending => (theme.dim, theme.text),
             };
+            let sign = Span::styled(plan_sign(step.status), sign);
             text::put(buf, inside, row, &spread(vec![sign, Span::styled(&step.step, style)], Vec::new(), inside.width));
         }
     }
 
     fn draw_welcome(&self, area: Rect, buf: &mut Buffer) {
         let (theme, key) = (self.theme(), |action| self.screen.look.key(Scope::Composer, action));
+        let open = self.screen.look.key(Scope::Conversation, Action::Open);
         let tips = [
             (key(Action::ToggleContext), "see the window; pin or prune any of it"),
             ("/compact".into(), "review a summary before it applies"),
             ("/explore".into(), "send a subagent, and watch it work"),
-            (key(Action::NextPane), "open any output whole, in the pager"),
+            (format!("{} {}", key(Action::NextPane), open), "open any output whole, in the pager"),
             (key(Action::Palette), "every command and its key"),
         ];
         let mut lines = vec![
@@ -402,8 +378,9 @@ impl App {
             Line::styled("The bar above is all that the model will see.", theme.dim),
             Line::default(),
         ];
+        let column = tips.iter().map(|(key, _)| key.len()).max().unwrap_or(0) + 2;
         lines.extend(
-            tips.map(|(key, tip)| Line::from(vec![Span::styled(format!("{key:<10}"), theme.key), Span::raw(tip)])),
+            tips.map(|(key, tip)| Line::from(vec![Span::styled(format!("{key:<column$}"), theme.key), Span::raw(tip)])),
         );
         let (x, y) = (area.width.saturating_sub(48) / 2, area.height.saturating_sub(lines.len() as u16) * 2 / 5);
         put_all(buf, Rect { x: area.x + x, y: area.y + y, width: area.width - x, height: area.height - y }, &lines);

@@ -29,7 +29,7 @@ impl App {
             Event::Opened(_) => (self.subagents, self.viewing, self.draft) = (Subagents::default(), None, None),
             Event::Recorded(record, _) => {
                 if let Record::Subagent(subagent) = &**record {
-                    self.subagents.running.insert(subagent.number);
+                    self.subagents.start(subagent.number);
                 }
             }
             _ => {}
@@ -45,7 +45,7 @@ impl App {
     fn subagent_event(&mut self, number: u32, event: Event) {
         let parent = &self.main.state.replica;
         match self.subagents.view(number, parent).take(event) {
-            Some(Event::Ended(_)) => drop(self.subagents.running.remove(&number)),
+            Some(Event::Ended(_)) => self.subagents.end(number),
             Some(Event::Asked(approval)) => {
                 let asker = parent.subagents.iter().find(|subagent| subagent.number == number);
                 self.ask(Asking::new(

@@ -11,19 +11,28 @@ use crate::tools::{Answer, Mode};
 use crate::tui::Exit;
 use crate::tui::composer::Outcome;
 use crate::tui::conversation::Source;
-use crate::tui::keymap::{Action, Scope};
+use crate::tui::keymap::{self, Action, Scope};
 use crate::tui::overlay::{Prompt, Response};
 use crate::tui::screen::Input;
 
-/// A question that comes while the user is typing waits this long after their last key, so that
-/// a `y` in the middle of a sentence approves nothing.
+/// A question waits this long after the user's last key, which may have emptied their draft for a moment.
 const PAUSE: Duration = Duration::from_millis(800);
 
+fn concerns_a_question(input: &Input) -> bool {
+    use Action::*;
+    matches!(input, Input::Action(AllowOnce | AllowAlways | Deny | DenyWithReason | Up | Down | Top | Bottom | Help))
+}
+
 impl App {
+    /// A question never takes the keys from someone who is writing, however long they stop to think:
+    /// the next letter of their sentence might be the one that approves.
     pub(super) fn is_being_asked(&self) -> bool {
-        let typing = self.last_typed.is_some_and(|typed| typed.elapsed() < PAUSE);
-        let in_prompt = self.overlays.last().is_some_and(|overlay| overlay.scope() == Some(Scope::Dialog));
-        !self.approvals.is_empty() && !typing && !in_prompt
+        let typed = self.last_typed.is_some_and(|typed| typed.elapsed() < PAUSE);
+        let busy = match self.overlays.last() {
+            Some(overlay) => typed || overlay.scope().is_none_or(Scope::takes_text),
+            None => !self.answering && (typed || (self.focus == Focus::Composer && !self.composer.is_empty())),
+        };
+        !self.approvals.is_empty() && !busy
     }
 
     /// `None` when an overlay wants raw keys.
@@ -37,7 +46,8 @@ impl App {
 
     pub(super) fn terminal_event(&mut self, event: Event) {
         self.tidy();
-        let scope = self.scope();
+        let mut scope = self.scope();
+        let character = event.as_key_press_event().filter(|key| keymap::typed(*key).is_some());
         let input = match (event, scope) {
             (event @ (Event::FocusGained | Event::FocusLost), _) => {
                 return self.terminal_focused = event == Event::FocusGained;
@@ -45,10 +55,18 @@ impl App {
             (Event::Key(key), None) => Some(Input::Key(key)),
             (event, _) => self.screen.look.translate(event, scope.unwrap_or(Scope::Global)),
         };
-        let Some(input) = input else { return };
+        let Some(mut input) = input else { return };
+        // Text that is no answer starts a draft, which keeps the rest of the sentence from the question.
+        let is_text = matches!(input, Input::Paste(_)) || (character.is_some() && !concerns_a_question(&input));
+        if scope == Some(Scope::Approval) && self.overlays.is_empty() && is_text {
+            (scope, self.focus, self.answering) = (Some(Scope::Composer), Focus::Composer, false);
+            input = character.map_or(input, Input::Key);
+        }
         if scope != Some(Scope::Approval) && !matches!(input, Input::Mouse(_)) {
             self.last_typed = (!matches!(input, Input::Action(Action::Submit))).then(Instant::now);
         }
+        // A long toast covers the draft.
+        self.toast.take_if(|_| scope == Some(Scope::Composer) && matches!(input, Input::Key(_) | Input::Paste(_)));
         let handled = match scope {
             Some(Scope::Approval) => self.answer(&input),
             _ if !self.overlays.is_empty() => self.overlay_input(input.clone()),
@@ -137,8 +155,8 @@ impl App {
         }
     }
 
-    fn is_working(&self) -> bool {
-        self.main.state.is_busy() || !self.subagents.running.is_empty() || self.main.state.outputs.contains_key(&None)
+    pub(super) fn is_working(&self) -> bool {
+        self.main.state.is_busy() || self.subagents.running() > 0 || self.main.state.outputs.contains_key(&None)
     }
 
     pub(super) fn global(&mut self, action: Action) {
@@ -164,6 +182,12 @@ impl App {
             }),
             _ if !self.overlays.is_empty() => {}
             Action::Palette => self.palette(),
+            Action::NextPane if !self.approvals.is_empty() => self.answering = true,
+            Action::ShowSubagents if self.main.state.replica.subagents.is_empty() => {
+                self.say("There are no subagents yet. /explore starts one.")
+            }
+            Action::ShowSubagents if self.focus == Focus::Subagents => self.focus = Focus::Composer,
+            Action::ShowSubagents => (self.viewing, self.focus) = (None, Focus::Subagents),
             Action::NextPane | Action::PreviousPane => {
                 let mut order = vec![Focus::Composer, Focus::Conversation, Focus::Context];
                 order.extend(self.has_subagents().then_some(Focus::Subagents));
@@ -202,6 +226,8 @@ impl App {
                     let context = &mut self.view_mut().0.context;
                     context.filter_segment(segment.filter(|segment| context.segment != Some(*segment)));
                     self.focus = Focus::Context;
+                } else if let Some((_, tab)) = self.places.tabs.iter().find(|(area, _)| area.contains(at)) {
+                    self.focus = *tab;
                 } else if let Some(pane) = pane {
                     self.click(pane, at.y);
                 }

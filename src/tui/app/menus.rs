@@ -29,6 +29,19 @@ pub(super) fn mode_detail(mode: Mode) -> &'static str {
     }
 }
 
+/// Every pane has these, so the palette lists them only for the one in hand.
+fn is_everywhere(action: Action) -> bool {
+    use Action::*;
+    matches!(action, Up | Down | Left | Right | PageUp | PageDown | Top | Bottom | Open | Close | Select)
+        || matches!(action, NextMatch | PreviousMatch | Zoom | Help | Palette)
+}
+
+/// These act on a pane's cursor, which can't be seen from another pane.
+fn changes_an_item(action: Action) -> bool {
+    use Action::*;
+    matches!(action, TogglePin | Prune | Restore | CompactHere | EditSummary | Rewind | Fork | Steer | Stop)
+}
+
 fn named(names: impl IntoIterator<Item = String>) -> Vec<Row<String>> {
     names.into_iter().map(|name| Row::new(name.clone(), name)).collect()
 }
@@ -39,23 +52,21 @@ impl App {
             Row::new(Entry::Command(name.clone()), format!("/{name}")).detail(description)
         };
         let mut rows: Vec<Row<Entry>> = self.command_list().into_iter().map(command).collect();
-        let panes = [
-            (Focus::Context, "context"),
-            (Focus::Conversation, "conversation"),
-            (Focus::Subagents, "subagents"),
-            (Focus::Composer, "composer"),
+        let scopes = [
+            (None, ""),
+            (Some(Focus::Context), "context"),
+            (Some(Focus::Conversation), "conversation"),
+            (Some(Focus::Subagents), "subagents"),
+            (Some(Focus::Composer), "composer"),
         ];
-        let scopes = panes.into_iter().map(|(focus, name)| (Some(focus), focus.scope(), name)).chain([(
-            None,
-            Scope::Global,
-            "",
-        )]);
-        for (focus, scope, name) in
-            scopes.filter(|(focus, ..)| *focus != Some(Focus::Subagents) || self.has_subagents())
-        {
-            for (action, keys) in self.screen.look.keymap.bindings(scope) {
-                let key = keys.first().cloned().unwrap_or_default();
-                rows.push(Row::new(Entry::Action(focus, action), action.describe()).detail(name).note(key));
+        for (focus, name) in scopes {
+            let bindings = self.screen.look.keymap.bindings(focus.map_or(Scope::Global, Focus::scope));
+            for (action, keys) in bindings {
+                let elsewhere = focus.is_some_and(|focus| focus != self.focus);
+                if !(elsewhere && is_everywhere(action) || focus == Some(Focus::Subagents) && !self.has_subagents()) {
+                    let key = keys.first().cloned().unwrap_or_default();
+                    rows.push(Row::new(Entry::Action(focus, action), action.describe()).detail(name).note(key));
+                }
             }
         }
         self.open(Menu::new("Commands", rows, "run", |app, entry| match entry {
@@ -67,6 +78,10 @@ impl App {
                     app.submit(format!("/{name} {argument}"))
                 })),
             },
+            Entry::Action(Some(pane), action) if pane != app.focus && changes_an_item(action) => {
+                app.focus = pane;
+                app.say(format!("Move to the one you want, then press {}.", app.screen.look.key(pane.scope(), action)));
+            }
             Entry::Action(focus, action) => {
                 app.focus = focus.unwrap_or(app.focus);
                 if focus.is_none() || !app.pane_input(crate::tui::screen::Input::Action(action)) {
@@ -187,7 +202,13 @@ impl App {
             app.screen.look.theme_name = name.clone();
             app.restyle("theme", &name);
         };
-        self.open(Menu::new("Theme", rows, "use", choose).at(|name| *name == current));
+        let show = |app: &mut App, name: Option<&String>| {
+            let look = &mut app.screen.look;
+            if let Ok(theme) = Theme::load(name.unwrap_or(&look.theme_name), &app.shared.config.paths.config) {
+                look.theme = theme;
+            }
+        };
+        self.open(Menu::new("Theme", rows, "use", choose).at(|name| *name == current).trying(show));
     }
 
     pub(super) fn choose_keymap(&mut self) {

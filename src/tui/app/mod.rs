@@ -7,6 +7,7 @@ mod attach;
 mod commands;
 mod draw;
 mod events;
+mod hints;
 mod input;
 mod menus;
 mod panes;
@@ -74,6 +75,7 @@ struct Arrangement {
 struct Places {
     screen: Rect,
     panes: Vec<(Rect, Focus)>,
+    tabs: Vec<(Rect, Focus)>,
     gauge: Vec<(Rect, gauge::Drawn)>,
     divider: Rect,
 }
@@ -103,6 +105,8 @@ pub struct App {
     places: Places,
     overlays: Vec<Box<dyn Overlay>>,
     approvals: VecDeque<Asking>,
+    /// The user has turned from their draft to the questions.
+    answering: bool,
     toast: Option<Toast>,
     last_typed: Option<Instant>,
     terminal_focused: bool,
@@ -128,6 +132,7 @@ impl App {
             places: Places::default(),
             overlays: Vec::new(),
             approvals: VecDeque::new(),
+            answering: false,
             toast: None,
             last_typed: None,
             terminal_focused: false,
@@ -164,7 +169,7 @@ impl App {
                 self.tidy();
                 self.draw_frame()?;
                 drawn = Instant::now();
-                let busy = self.main.state.is_busy() || !self.subagents.running.is_empty();
+                let busy = self.main.state.is_busy() || self.subagents.running() > 0;
                 due = [busy.then(|| drawn + TICK), self.toast.as_ref().map(|toast| toast.until)]
                     .into_iter()
                     .flatten()
@@ -195,6 +200,7 @@ impl App {
     fn tidy(&mut self) {
         self.toast.take_if(|toast| toast.until <= Instant::now());
         self.approvals.retain(|asking| !asking.has_lapsed());
+        self.answering &= !self.approvals.is_empty();
         let mut overlays = std::mem::take(&mut self.overlays);
         overlays.retain(|overlay| !overlay.has_lapsed(self));
         self.overlays = overlays;
@@ -270,7 +276,10 @@ impl App {
             }
             Edit::Pin(_) | Edit::PinNew(_) => format!("Pinned: {}.", price_text(&price)),
             Edit::Unpin(_) => "Unpinned.".to_owned(),
+            Edit::Undo if price.freed == 0 => "Undone.".to_owned(),
+            Edit::Redo if price.freed == 0 => "Redone.".to_owned(),
             Edit::Undo => format!("Undone: {}.", price_text(&price)),
+            Edit::Redo => format!("Redone: {}.", price_text(&price)),
             _ => format!("Staged for the next request: {}.", price_text(&price)),
         };
         self.say(text);

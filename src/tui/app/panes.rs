@@ -9,7 +9,6 @@ use crate::tui::conversation::Source;
 use crate::tui::keymap::Action;
 use crate::tui::open;
 use crate::tui::overlay::{Menu, Prompt, Reading, Review, Timeline};
-use crate::tui::pager::Pager;
 use crate::tui::picker::Row;
 use crate::tui::text::Markdown;
 
@@ -122,6 +121,9 @@ impl App {
         if matches!(replica[id].item.body, Body::Summary(_)) && self.viewing.is_none() && !replica[id].mark.gone {
             return self.edit_summary(id);
         }
+        if let Some(number) = self.subagent_behind(id) {
+            return self.watch_subagent(number);
+        }
         let is_report = replica[id].effects().iter().any(|effect| matches!(effect, Effect::Delegated { .. }));
         let cites = is_report || matches!(replica[id].item.body, Body::Assistant(_) | Body::Notice { .. });
         let cites = cites && !open::places(replica, id, cwd).is_empty();
@@ -135,9 +137,23 @@ impl App {
         problem.into_iter().for_each(|problem| self.warn(problem));
     }
 
+    /// The running subagent that this call started.
+    fn subagent_behind(&self, id: ItemId) -> Option<u32> {
+        let replica = &self.view().state.replica;
+        let Body::Call(call) = &replica[id].item.body else { return None };
+        let arguments: serde_json::Value = serde_json::from_str(&call.arguments).ok()?;
+        let mut running = replica.subagents.iter().filter(|subagent| self.subagents.is_running(subagent.number));
+        running.find(|subagent| arguments["task"] == subagent.task).map(|subagent| subagent.number)
+    }
+
+    fn watch_subagent(&mut self, number: u32) {
+        self.subagents.view(number, &self.main.state.replica);
+        (self.viewing, self.focus) = (Some(number), Focus::Composer);
+    }
+
     pub(super) fn page_file(&mut self, (path, line): (PathBuf, u64)) {
         let whole = self.shared.config.paths.cwd.join(&path);
-        match Pager::file(path.display().to_string(), &whole, Vec::new(), self.screen.waker()) {
+        match open::file(&path, &whole, self.screen.waker()) {
             Ok(pager) => self.open(Reading::new(pager.at_line(line))),
             Err(error) => self.warn(format!("Can't open {}: {error}", path.display())),
         }
@@ -176,9 +192,9 @@ impl App {
         let parent = &self.main.state.replica;
         let Some(number) = self.subagents.selected(parent) else { return false };
         match action {
-            Action::Open => {
-                self.subagents.view(number, parent);
-                (self.viewing, self.focus) = (Some(number), Focus::Composer);
+            Action::Open => self.watch_subagent(number),
+            Action::Steer | Action::Stop if !self.subagents.is_running(number) => {
+                self.warn("That subagent has finished.")
             }
             Action::Stop => self.agent.send(Command::ToSubagent(number, Box::new(Command::Interrupt))),
             Action::Steer => self.open(Prompt::new("Tell the subagent", "", move |app, text| {

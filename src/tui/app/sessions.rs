@@ -122,12 +122,13 @@ impl App {
         let names: Vec<String> = conflicts.iter().map(|path| path.display().to_string()).collect();
         let kept =
             format!("{} that you edited since will be left alone: {}", plural(names.len(), "file"), names.join(", "));
-        if !names.is_empty() {
-            self.warn(kept);
-        }
         if diff.is_empty() {
+            if !names.is_empty() {
+                self.warn(kept);
+            }
             return self.confirm_rewind(to, false);
         }
+        let diff = if names.is_empty() { diff } else { format!("{kept}\n{diff}") };
         let pager = Pager::text("Rewinding would make these changes", diff, Look::Diff);
         self.open(Reading::new(pager).then("choose what to rewind", move |app| app.confirm_rewind(to, true)));
     }

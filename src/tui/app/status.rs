@@ -1,13 +1,14 @@
-//! The two pages about transom itself: help, made from the live keymap, and status.
+//! The pages that transom writes itself: help, made from the live keymap, status and the plan.
 
 use std::fmt::Write;
 
 use super::App;
-use crate::context::brief;
+use crate::context::{PlanStatus, brief};
 use crate::tui::chrome::dollars;
 use crate::tui::keymap::Scope;
 use crate::tui::overlay::Reading;
 use crate::tui::pager::{Look, Pager};
+use crate::tui::text::clean;
 
 const SCOPES: [(Scope, &str); 8] = [
     (Scope::Global, "Everywhere"),
@@ -20,7 +21,23 @@ const SCOPES: [(Scope, &str); 8] = [
     (Scope::Approval, "Approvals"),
 ];
 
+pub(super) fn plan_sign(status: PlanStatus) -> &'static str {
+    match status {
+        PlanStatus::Done => "✓ ",
+        PlanStatus::InProgress => "● ",
+        PlanStatus::Pending => "○ ",
+    }
+}
+
 impl App {
+    pub(super) fn show_plan(&mut self) {
+        let steps = self.view().state.replica.plan().iter();
+        match steps.map(|step| format!("{}{}\n", plan_sign(step.status), clean(&step.step))).collect::<String>() {
+            page if page.is_empty() => self.say("The model has made no plan."),
+            page => self.open(Reading::new(Pager::text("Plan", page, Look::Page))),
+        }
+    }
+
     /// The keys of whatever has the focus come first.
     pub(super) fn help(&mut self) {
         let mut scopes = SCOPES;
@@ -45,14 +62,14 @@ impl App {
         for (typed, description) in
             marks.map(|(typed, does)| (typed.to_owned(), does.to_owned())).into_iter().chain(commands)
         {
-            let _ = writeln!(page, "  {typed:<26} {description}");
+            let _ = writeln!(page, "  {:<26} {}", clean(&typed), clean(&description));
         }
-        self.open(Reading::new(Pager::text("Help", page, Look::Ansi)));
+        self.open(Reading::new(Pager::text("Help", page, Look::Page)));
     }
 
     pub(super) fn show_status(&mut self) {
         let (replica, workspace, limits) = (&self.main.state.replica, &self.shared.workspace, self.limits());
-        let (spent, endpoint) = (replica.spent, &self.endpoint);
+        let (spent, endpoint, paths) = (replica.spent, &self.endpoint, &self.shared.config.paths);
         let step = replica
             .model
             .prices
@@ -60,7 +77,8 @@ impl App {
             .map(|step| format!("; the price rises above {}", brief(step.above)));
         let network = if workspace.network() { "allowed" } else { "blocked" };
         let mut rows = vec![
-            ("Session", format!("{} · {}", replica.store.id(), replica.store.journal.display())),
+            ("Session", replica.store.id().to_owned()),
+            ("Journal", paths.shorten(&replica.store.journal)),
             ("Model", format!("{} at {} ({} wire)", endpoint.model.id, endpoint.base_url, endpoint.wire)),
             ("Limit", format!("{}{}", brief(limits.window), step.unwrap_or_default())),
             (
@@ -87,13 +105,13 @@ impl App {
                 "Sandbox",
                 format!(
                     "{} The network is {network}.",
-                    workspace.unprotected().unwrap_or_else(|| "No gap found so far.".into())
+                    workspace.unprotected().unwrap_or_else(|| "No gap is known.".into())
                 ),
             ),
-            ("Settings", self.shared.config.paths.settings_file().display().to_string()),
+            ("Settings", paths.shorten(&paths.settings_file())),
         ];
         rows.extend(self.shared.extensions.status().into_iter().map(|line| ("MCP", line)));
-        let page = rows.iter().map(|(name, value)| format!("{name:<9} {value}\n")).collect();
-        self.open(Reading::new(Pager::text("Status", page, Look::Plain)));
+        let page = rows.iter().map(|(name, value)| format!("\x1b[1m{name:<9}\x1b[0m {}\n", clean(value))).collect();
+        self.open(Reading::new(Pager::text("Status", page, Look::Page)));
     }
 }

@@ -56,7 +56,9 @@ impl Files {
 
 fn serve(root: &Path, queries: &Receiver<String>, answers: &Sender<Answer>, waker: &Waker) {
     let mut walk = ignore::WalkBuilder::new(root);
-    walk.hidden(false).require_git(false).filter_entry(|entry| entry.file_name() != ".git");
+    // In a repository, ignore files above it do not count.
+    let in_git = root.ancestors().any(|folder| folder.join(".git").exists());
+    walk.hidden(false).require_git(in_git).filter_entry(|entry| entry.file_name() != ".git");
     let relative = |entry: ignore::DirEntry| {
         let path = entry.path().strip_prefix(root).ok()?.to_str()?;
         Some(if entry.file_type()?.is_dir() { format!("{path}/") } else { path.into() })

@@ -135,6 +135,21 @@ fn a_slash_completes_commands() {
 }
 
 #[test]
+fn an_ignore_file_above_the_repository_hides_nothing() {
+    let (dir, mut composer) = start();
+    fs::create_dir_all(dir.path().join("project/.git")).unwrap();
+    fs::write(dir.path().join(".gitignore"), "*").unwrap();
+    fs::write(dir.path().join("project/cart.rs"), "").unwrap();
+    composer.paste("@cart");
+    composer.action(Action::Complete);
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(30);
+    while composer.text() == "@cart" && std::time::Instant::now() < deadline {
+        composer.action(Action::NextPane);
+    }
+    assert_eq!(composer.text(), "@cart.rs ");
+}
+
+#[test]
 fn an_at_sign_completes_files_that_are_not_ignored() {
     let (dir, mut composer) = start();
     fs::create_dir_all(dir.path().join("project/src")).unwrap();

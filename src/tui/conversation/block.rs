@@ -12,7 +12,7 @@ use crate::session::Replica;
 use crate::tui::chrome::{cut, duration, paragraph, spread};
 use crate::tui::theme::Theme;
 use crate::tui::view::{Live, State};
-use crate::tui::{text, timeline};
+use crate::tui::{open, text, timeline};
 
 pub(super) const INDENT: &str = "  ";
 /// Rows shown of a diff, a long message or a command's output until it is expanded.
@@ -20,6 +20,8 @@ const GLIMPSE: usize = 14;
 /// Past this, the pager is the better place.
 const MOST_ROWS: usize = 1_000;
 const LIVE_ROWS: usize = 5;
+/// Rows shown of why a call failed.
+const FAILURE_ROWS: usize = 3;
 
 type Rows = Vec<Line<'static>>;
 
@@ -71,7 +73,7 @@ pub(super) fn rows(source: Source, at: usize, expanded: bool, width: usize) -> R
         Some(Happening::Item(id)) if replica[*id].mark.gone => Vec::new(),
         Some(Happening::Item(id)) => layout.item(&replica[*id]),
         Some(Happening::Remark(remark)) => layout.remark(remark),
-        Some(Happening::Changed(changed)) => layout.change(changed),
+        Some(Happening::Changed(changed)) => layout.change(changed, at),
         None => layout.live(&state.live[at - replica.log.len()]),
     }
 }
@@ -211,7 +213,7 @@ impl Layout<'_> {
     fn result(&self, call: ItemId, id: ItemId, known: &ToolResult) -> Rows {
         let edits =
             known.effects.iter().all(|effect| matches!(effect, Effect::Changed { .. })) && !known.effects.is_empty();
-        if !self.expanded && !edits {
+        if !self.expanded && !edits && !known.failed {
             return Vec::new();
         }
         let (replica, item) = (&self.state.replica, self.state.replica.item(id));
@@ -232,8 +234,20 @@ impl Layout<'_> {
             );
             return self.quoted(lines, self.expanded);
         }
-        let mut rows = self.details(&replica.item(call).body.sent_text(), self.theme.dim);
-        rows.extend(self.limited(self.quoted(text::ansi(&result.text, self.theme), true), 0));
+        if !self.expanded {
+            // A command says what went wrong at its end, and any other tool at its start.
+            let ran = matches!(&replica[call].item.body, Body::Call(call) if call.name == "shell");
+            let told = |line: &&str| !line.trim().is_empty() && line.trim_matches(['[', ']']) != result.outcome;
+            let lines: Vec<&str> = result.text.lines().filter(told).collect();
+            let shown =
+                if ran { &lines[lines.len().saturating_sub(FAILURE_ROWS)..] } else { &lines[..lines.len().min(1)] };
+            let mut rows =
+                self.quoted(paragraph(&shown.join("\n"), self.theme.dim, self.width.saturating_sub(4)), false);
+            rows.truncate(FAILURE_ROWS + 1);
+            return rows;
+        }
+        let mut rows = self.details(&open::arguments(&replica.item(call).body.sent_text()), self.theme.dim);
+        rows.extend(self.limited(self.quoted(text::ansi(&open::text_of(replica, id).0, self.theme), true), 0));
         rows
     }
 
@@ -246,7 +260,8 @@ impl Layout<'_> {
         self.signed(Span::styled(sign, style), &remark.text, style)
     }
 
-    fn change(&self, changed: &Changed) -> Rows {
+    fn change(&self, changed: &Changed, at: usize) -> Rows {
+        let is_last = !self.state.replica.log.iter().skip(at + 1).any(|later| matches!(later, Happening::Changed(_)));
         let what = match (changed.kind, changed.by) {
             (ChangeKind::Prune, By::Policy) => "Pruned older steps",
             (ChangeKind::Prune, _) => "Pruned",
@@ -259,9 +274,13 @@ impl Layout<'_> {
         };
         let fold = changed.fold.map(|id| &self.state.replica[id]).filter(|fold| !fold.mark.gone);
         let way_back = match (changed.kind, changed.by, fold) {
-            (ChangeKind::Compact | ChangeKind::Revise, _, Some(_)) => " · /summary opens it, /undo takes it back",
-            (ChangeKind::Prune, By::Policy, _) => " · /undo takes it back",
-            (ChangeKind::Rewind, ..) => " · /unrewind takes it back",
+            (ChangeKind::Compact | ChangeKind::Revise, _, Some(_)) if is_last => {
+                " · /summary opens it, /undo takes it back"
+            }
+            (ChangeKind::Compact | ChangeKind::Revise, _, Some(_)) => " · /summary edits or restores it",
+            (ChangeKind::Prune, By::Policy, _) if is_last => " · /undo takes it back",
+            (ChangeKind::Prune, By::Policy, Some(_)) => " · restore on this line takes it back",
+            (ChangeKind::Rewind, ..) if is_last => " · /unrewind takes it back",
             _ => "",
         };
         let style = self.theme.segments[crate::context::Segment::Summaries as usize];

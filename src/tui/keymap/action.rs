@@ -42,6 +42,7 @@ actions! {
     CycleMode "cycle-mode" "mode" "Switch to the next safety mode",
     Zoom "zoom" "zoom" "Zoom the focused pane in or out",
     ToggleContext "toggle-context" "context" "Show or hide the context pane",
+    ShowSubagents "show-subagents" "subagents" "Go to the subagents",
     Redraw "redraw" "redraw" "Redraw the screen",
 
     // Moving and choosing

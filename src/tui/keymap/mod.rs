@@ -68,6 +68,12 @@ pub enum Scope {
 /// The scopes in which plain keys type.
 const TYPING: [Scope; 4] = [Scope::Composer, Scope::Review, Scope::Picker, Scope::Dialog];
 
+impl Scope {
+    pub fn takes_text(self) -> bool {
+        TYPING.contains(&self)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pressed {
     Action(Action),
@@ -164,13 +170,13 @@ impl Keymap {
 
     fn tables_for(&self, scope: Scope) -> impl Iterator<Item = usize> {
         let normal = (scope == Scope::Composer && self.normal_mode).then_some(NORMAL);
-        let shared = if TYPING.contains(&scope) { EDITING } else { LISTS };
+        let shared = if scope.takes_text() { EDITING } else { LISTS };
         let below = (scope != Scope::Global).then_some([shared, Scope::Global as usize]);
         normal.into_iter().chain([scope as usize]).chain(below.into_iter().flatten())
     }
 
     fn in_reach(&self, scope: Scope) -> impl Iterator<Item = &Binding> {
-        let typing = TYPING.contains(&scope) && !(scope == Scope::Composer && self.normal_mode);
+        let typing = scope.takes_text() && !(scope == Scope::Composer && self.normal_mode);
         let bindings = self.tables_for(scope).flat_map(|table| &self.tables[table]);
         bindings.filter(move |binding| !typing || binding.keys[0].typed().is_none())
     }

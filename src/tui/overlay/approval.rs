@@ -70,8 +70,9 @@ impl Asking {
         rows
     }
 
-    /// Takes what it needs from the bottom of `area`, up to two thirds.
-    pub fn draw(&mut self, area: &mut Rect, buf: &mut Buffer, theme: &Theme, waiting: usize, focused: bool) {
+    /// Takes what it needs from the bottom of `area`, up to two thirds. `way` says how to give it the keys, if it lacks them.
+    pub fn draw(&mut self, area: &mut Rect, buf: &mut Buffer, theme: &Theme, waiting: usize, way: Option<String>) {
+        let focused = way.is_none();
         let stamp = (area.width.saturating_sub(4), theme.id(), text::generation());
         if self.rows.1 != stamp {
             self.rows = (self.lay_out(stamp.0, theme), stamp);
@@ -82,6 +83,7 @@ impl Asking {
         self.top = self.top.min(rows.len().saturating_sub(self.page.into()));
         let hidden = rows.len().saturating_sub(self.top + usize::from(self.page));
         let notes = [
+            way,
             (hidden > 0).then(|| format!("↓ {}", plural(hidden, "more line"))),
             (waiting > 0).then(|| format!("{waiting} more waiting")),
         ];

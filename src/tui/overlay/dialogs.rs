@@ -14,6 +14,7 @@ use crate::tui::picker::{Outcome, Picker, Row};
 use crate::tui::screen::Input;
 
 type Handler<T> = Rc<dyn Fn(&mut App, T)>;
+type Trial<T> = fn(&mut App, Option<&T>);
 type Previewer<T> = Box<dyn Fn(&T) -> String>;
 
 pub struct Menu<T> {
@@ -22,6 +23,7 @@ pub struct Menu<T> {
     /// What each outcome does, with its action and its label in the hints. Each closes the menu.
     handlers: Vec<(Action, &'static str, Handler<T>)>,
     preview: Option<Previewer<T>>,
+    trial: Option<Trial<T>>,
 }
 
 impl<T: Clone> Menu<T> {
@@ -31,7 +33,8 @@ impl<T: Clone> Menu<T> {
         verb: &'static str,
         open: impl Fn(&mut App, T) + 'static,
     ) -> Self {
-        let menu = Self { title: title.into(), picker: Picker::new(rows), handlers: Vec::new(), preview: None };
+        let menu =
+            Self { title: title.into(), picker: Picker::new(rows), handlers: Vec::new(), preview: None, trial: None };
         menu.on(Action::Open, verb, open)
     }
 
@@ -49,6 +52,11 @@ impl<T: Clone> Menu<T> {
         self.preview = Some(Box::new(preview));
         self.refresh_preview();
         self
+    }
+
+    /// `trial` puts the row under the cursor into effect, and gets `None` if the menu closes without a choice.
+    pub fn trying(self, trial: Trial<T>) -> Self {
+        Self { trial: Some(trial), ..self }
     }
 
     fn refresh_preview(&mut self) {
@@ -97,7 +105,12 @@ impl<T: Clone> Overlay for Menu<T> {
     }
 
     fn input(&mut self, input: Input, app: &mut App) -> Response {
-        let action = match self.picker.input(input) {
+        let outcome =
+            if matches!(input, Input::Action(Action::Cancel)) { Outcome::Close } else { self.picker.input(input) };
+        if let Some(trial) = self.trial {
+            trial(app, self.picker.selected().filter(|_| outcome != Outcome::Close));
+        }
+        let action = match outcome {
             Outcome::Ignored => return Response::Ignored,
             Outcome::Close => return Response::Close,
             Outcome::Handled => {

@@ -51,7 +51,9 @@ impl Overlay for Reading {
 
     fn hints(&self) -> Vec<(Action, &'static str)> {
         use Action::*;
-        let usual = [Close, Search, GoToLine, Select, TogglePin, Quote, Copy, NextSeen, Follow, OpenInEditor, Help];
+        let usual =
+            [Close, Search, NextMatch, NextSeen, Select, TogglePin, Quote, Copy, OpenInEditor, GoToLine, Follow, Help];
+        let usual = usual.into_iter().filter(|action| self.pager.offers(*action));
         self.next.iter().map(|(label, _)| (Open, *label)).chain(usual.map(|action| (action, ""))).collect()
     }
 
@@ -102,8 +104,8 @@ impl Overlay for Timeline {
         use Action::*;
         vec![
             (Close, ""),
-            (PreviousStep, ""),
-            (NextStep, ""),
+            (PreviousStep, "earlier"),
+            (NextStep, "later"),
             (PreviousCompaction, "previous change"),
             (NextCompaction, "next change"),
         ]

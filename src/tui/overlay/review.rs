@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect};
 use ratatui::text::{Line, Span};
@@ -51,6 +52,8 @@ pub struct Review {
     part: Part,
     /// The cursor and the top row of each list, by part.
     lists: [(usize, usize); 4],
+    /// Where each part was last drawn.
+    places: Vec<(Rect, Part)>,
     /// The price, and the text and revision that it is for.
     price: Option<(String, u64, Price)>,
 }
@@ -76,6 +79,7 @@ impl Review {
             facts,
             part: Part::Summary,
             lists: Default::default(),
+            places: Vec::new(),
             price: None,
         }
     }
@@ -155,6 +159,26 @@ impl Review {
         self.editor.set_text(&format!("{}{heading}\n- `{}` (recall {})", text.trim_end(), fact.text, fact.source));
     }
 
+    /// A click chooses a part and a row in it, and the wheel moves in the part under the pointer.
+    fn mouse(&mut self, mouse: MouseEvent, app: &mut App) -> Response {
+        let at = Position::new(mouse.column, mouse.row);
+        let Some(&(area, part)) = self.places.iter().find(|(area, _)| area.contains(at)) else {
+            return Response::Ignored;
+        };
+        let action = match mouse.kind {
+            MouseEventKind::ScrollUp => Action::Up,
+            MouseEventKind::ScrollDown => Action::Down,
+            MouseEventKind::Down(MouseButton::Left) => {
+                let (cursor, top) = &mut self.lists[part as usize];
+                (self.part, *cursor) = (part, *top + usize::from(at.y - area.y));
+                return Response::Handled;
+            }
+            _ => return Response::Ignored,
+        };
+        self.part = part;
+        self.input(Input::Action(action), app)
+    }
+
     fn decide(&mut self, action: Action, app: &mut App) -> Response {
         let text = self.editor.text();
         let command = match (action, self.applied) {
@@ -222,9 +246,15 @@ impl Review {
         let (title, note) = match part {
             Part::Goes => ("Goes", format!("{} · {size}", plural(ids.len(), "item"))),
             Part::Stays => ("Stays", format!("{} · {size}", plural(ids.len(), "item"))),
-            _ => ("Loss check", format!("{} of {} not mentioned", losses.len(), self.facts.len())),
+            _ if losses.is_empty() => ("Loss check", String::new()),
+            _ => {
+                let [add, pin] = [Action::AddFact, Action::PinSource].map(|it| app.screen.look.key(Scope::Review, it));
+                let (missing, all) = (losses.len(), self.facts.len());
+                ("Loss check", format!("{missing} of {all} not mentioned · {add} add · {pin} pin its source"))
+            }
         };
         let inside = frame(area, buf, theme, title, &note, self.part == part);
+        self.places.push((inside, part));
         let count = losses.len() + ids.len();
         let (cursor, top) = &mut self.lists[part as usize];
         *cursor = (*cursor).min(count.saturating_sub(1));
@@ -279,9 +309,15 @@ impl Review {
             None => format!("~{} tokens", brief(estimate(&self.editor.text()))),
         };
         let mut inside = padded(frame(area, buf, theme, "Summary", &note, self.part == Part::Summary));
-        let record = paragraph(&summary.record, theme.dim, inside.width);
+        self.places.push((inside, Part::Summary));
+        let mut record = paragraph(&summary.record, theme.dim, inside.width);
         if !record.is_empty() && inside.height >= 8 {
-            let mut foot = take_bottom(&mut inside, (record.len() as u16 + 1).min(area.height / 4));
+            let spare = inside.height.saturating_sub(self.editor.height(inside.width) + 1).min(inside.height / 2);
+            let mut foot = take_bottom(&mut inside, (record.len() as u16 + 1).min(spare.max(area.height / 4)));
+            let shown = usize::from(foot.height).saturating_sub(2);
+            if record.len() > shown + 1 {
+                record[shown] = Line::styled(format!("… {}", plural(record.len() - shown, "more line")), theme.dim);
+            }
             let rule = format!("── added by transom {}", "─".repeat(foot.width.into()));
             text::put(buf, take_top(&mut foot, 1), 0, &Line::styled(rule, theme.dim));
             put_all(buf, foot, &record);
@@ -305,11 +341,11 @@ impl Overlay for Review {
         use Action::*;
         let first = match self.applied {
             Some(_) => [(Accept, "save"), (Reject, "restore the steps"), (Close, "")],
-            None => [(Accept, ""), (Reject, ""), (Redraft, "")],
+            None => [(Accept, ""), (Reject, ""), (Close, "later")],
         };
-        let rest = [(AddFact, "add fact"), (SwitchPart, ""), (PinSource, ""), (ExternalEditor, "")];
-        let last = [(Close, "later"), (ServerCompact, "")].into_iter().filter(|_| self.applied.is_none());
-        first.into_iter().chain(rest).chain(last).collect()
+        let redraft = self.applied.is_none().then_some((Redraft, ""));
+        let in_part = if self.part == Part::Summary { (ExternalEditor, "") } else { (Newline, "open") };
+        first.into_iter().chain(redraft).chain([(SwitchPart, ""), in_part, (Help, "")]).collect()
     }
 
     fn input(&mut self, input: Input, app: &mut App) -> Response {
@@ -319,6 +355,7 @@ impl Overlay for Review {
             Input::Action(action @ (Action::Accept | Action::Reject | Action::Close)) => {
                 return self.decide(action, app);
             }
+            Input::Mouse(mouse) => return self.mouse(mouse, app),
             Input::Action(Action::Cancel) => return self.decide(Action::Close, app),
             Input::Action(Action::SwitchPart) => {
                 self.part = [Part::Losses, Part::Goes, Part::Stays, Part::Summary][self.part as usize]
@@ -357,6 +394,7 @@ impl Overlay for Review {
 
     fn draw(&mut self, mut area: Rect, buf: &mut Buffer, app: &App) -> Option<Position> {
         self.fill(app);
+        self.places.clear();
         let (theme, price, head) = (app.theme(), self.price(app), padded(take_top(&mut area, 2)));
         let unedited = self.summary(app).is_some_and(|summary| summary.text == self.editor.text());
         let what = match self.applied {
@@ -382,7 +420,7 @@ impl Overlay for Review {
             self.draw_list(Part::Stays, side, buf, app);
             lower = Part::Losses;
         }
-        let wanted = if lower == Part::Losses { self.facts.len().clamp(1, 8) as u16 + 2 } else { area.height };
+        let wanted = if lower == Part::Losses { self.losses(app).len().clamp(1, 8) as u16 + 2 } else { area.height };
         let rows = wanted.min(area.height / if self.part == Part::Summary { 3 } else { 2 });
         self.draw_list(lower, take_bottom(&mut area, rows), buf, app);
         self.draw_summary(area, buf, app)

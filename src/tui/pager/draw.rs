@@ -24,8 +24,9 @@ impl Pager {
         self.view.theme = theme.clone();
         self.view.height = self.body.height.into();
         self.measure();
-        let last_line = self.view.index.line_at(self.view.length.saturating_sub(1));
-        let numbered = area.width >= NARROWEST_NUMBERED && !matches!(self.view.painter, Painter::Diff(_));
+        let last_line = self.line_at(self.view.length.saturating_sub(1));
+        let numbered =
+            area.width >= NARROWEST_NUMBERED && !self.is_page && !matches!(self.view.painter, Painter::Diff(_));
         // Until the lines are counted, a guess that rarely has to change.
         let digits = last_line.unwrap_or(self.view.length / 64).max(100).ilog10() as usize + 1;
         let gutter = if numbered { digits + 2 } else { 1 };
@@ -41,7 +42,7 @@ impl Pager {
     fn draw_rows(&mut self, gutter: usize, buf: &mut Buffer, theme: &Theme) {
         let (body, cursor, selected) = (self.body, self.view.cursor, self.anchor.map(|_| self.selection()));
         let (mut place, mut y) = (self.view.top, 0);
-        let mut number = self.view.index.line_at(place.piece);
+        let mut number = self.line_at(place.piece);
         while y < body.height && place.piece < self.view.length {
             let piece = self.view.piece(place.piece);
             let found = self.pattern.as_ref().map(|pattern| pattern.matches(&piece.line.to_string()));
@@ -70,7 +71,7 @@ impl Pager {
     }
 
     fn draw_status(&mut self, area: Rect, last_line: Option<u64>, buf: &mut Buffer, theme: &Theme) {
-        let position = match (self.view.index.line_at(self.view.cursor.piece), last_line) {
+        let position = match (self.line_at(self.view.cursor.piece), last_line) {
             _ if self.view.length == 0 => "empty".into(),
             (Some(line), Some(last)) => format!("line {line} of {last}"),
             (Some(line), None) => format!("line {line}"),

@@ -35,11 +35,13 @@ const FOLLOW_EVERY: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Look {
     Plain,
-    /// Coloured as the file at this path would be.
-    Code(PathBuf),
+    /// Lines of the file at this path, and the number of the first.
+    Code(PathBuf, u64),
     Diff,
     /// A command's output, with its colours.
     Ansi,
+    /// Something that transom wrote to be read, with no line numbers.
+    Page,
 }
 
 /// `Pin`, `Quote` and `Copy` carry the selected lines, or the cursor's.
@@ -72,6 +74,9 @@ struct Prompt {
 pub struct Pager {
     title: String,
     path: Option<PathBuf>,
+    /// Lines that come before the text in the file that it is part of.
+    skipped: u64,
+    is_page: bool,
     seen: Vec<Range<u64>>,
     waker: Option<Waker>,
     view: View,
@@ -91,16 +96,26 @@ pub struct Pager {
 
 impl Pager {
     pub fn text(title: impl Into<String>, text: String, look: Look) -> Pager {
+        let text = if look == Look::Diff { without_preambles(&text) } else { text };
+        let (is_page, skipped) =
+            (look == Look::Page, if let Look::Code(_, first) = look { first.saturating_sub(1) } else { 0 });
+        // A diff opens on its first heading, under the empty row that parts files.
+        let wanted_line = (look == Look::Diff && text.starts_with("--- ")).then_some(2);
         let (painter, path) = match look {
             Look::Plain => (Painter::Plain, None),
-            Look::Ansi => (Painter::Ansi, None),
+            Look::Ansi | Look::Page => (Painter::Ansi, None),
             Look::Diff => (Painter::Diff(Diff::parse(&text)), None),
-            Look::Code(path) => {
+            Look::Code(path, _) => {
                 let lines = text.lines().map(|line| clean(line).into_owned()).collect();
                 (Painter::Code(Code::new(&path.to_string_lossy(), lines)), Some(path))
             }
         };
-        Pager::new(title.into(), View::new(Source::Text(text), painter), path, None)
+        Pager {
+            skipped,
+            is_page,
+            wanted_line,
+            ..Pager::new(title.into(), View::new(Source::Text(text), painter), path, None)
+        }
     }
 
     /// A command's output on disk. `seen` holds the byte ranges that the model was shown.
@@ -117,6 +132,8 @@ impl Pager {
         let mut pager = Pager {
             title,
             path,
+            skipped: 0,
+            is_page: false,
             seen: Vec::new(),
             waker,
             view,
@@ -143,6 +160,23 @@ impl Pager {
         &self.title
     }
 
+    /// Whether the action is worth a hint for this text.
+    pub fn offers(&self, action: Action) -> bool {
+        match action {
+            Action::NextSeen => !self.seen.is_empty(),
+            Action::NextMatch => self.pattern.is_some(),
+            Action::Follow => self.waker.is_some(),
+            Action::OpenInEditor => self.path.is_some(),
+            Action::Select | Action::TogglePin | Action::Quote | Action::GoToLine => !self.is_page,
+            _ => true,
+        }
+    }
+
+    /// The number to show for the line that holds the byte at `offset`.
+    fn line_at(&self, offset: u64) -> Option<u64> {
+        Some(self.view.index.line_at(offset)? + self.skipped)
+    }
+
     /// Whether a prompt is open, and every key should go to [`Pager::key`].
     pub fn typing(&self) -> bool {
         self.prompt.is_some()
@@ -158,6 +192,8 @@ impl Pager {
         self.notice = None;
         let page = self.view.height.saturating_sub(1).max(1) as isize;
         match action {
+            Action::Up if self.is_page => self.steer(|view| view.scroll(-1)),
+            Action::Down if self.is_page => self.steer(|view| view.scroll(1)),
             Action::Up => self.steer(|view| view.cursor = view.step(view.cursor, -1)),
             Action::Down => self.steer(|view| view.cursor = view.step(view.cursor, 1)),
             Action::PageUp => self.steer(|view| view.scroll(-page)),
@@ -173,7 +209,7 @@ impl Pager {
             Action::Select => self.anchor = self.anchor.xor(Some(self.view.cursor.piece)),
             Action::TogglePin | Action::Quote | Action::Copy => return self.take_selection(action),
             Action::OpenInEditor => {
-                let line = self.view.index.line_at(self.view.cursor.piece).unwrap_or(1);
+                let line = self.line_at(self.view.cursor.piece).unwrap_or(1);
                 return self.path.clone().map_or(Outcome::Ignored, |path| Outcome::Edit { path, line });
             }
             Action::Close if self.anchor.is_some() || self.search.is_some() => {
@@ -234,7 +270,8 @@ impl Pager {
 
     /// Goes wherever the work in the background has led.
     fn arrive(&mut self) {
-        if let Some(start) = self.wanted_line.and_then(|line| self.view.index.start_of(line, self.view.length)) {
+        let wanted = self.wanted_line.map(|line| line.saturating_sub(self.skipped));
+        if let Some(start) = wanted.and_then(|line| self.view.index.start_of(line, self.view.length)) {
             self.steer(|view| view.jump(start));
         }
         match self.search.as_ref().and_then(Search::result) {
@@ -337,7 +374,7 @@ impl Pager {
 
     fn selected_lines(&self) -> String {
         let bytes = self.selection();
-        match (self.view.index.line_at(bytes.start), self.view.index.line_at(bytes.end.saturating_sub(1))) {
+        match (self.line_at(bytes.start), self.line_at(bytes.end.saturating_sub(1))) {
             (Some(first), Some(last)) if first < last => format!("lines {first}-{last}"),
             (Some(line), Some(_)) => format!("line {line}"),
             _ => format!("bytes {}-{}", bytes.start, bytes.end),
@@ -358,6 +395,23 @@ impl Pager {
             _ => Outcome::Copy(text),
         }
     }
+}
+
+/// Drops the lines with which git opens a file's diff, where the heading that follows says the same.
+fn without_preambles(diff: &str) -> String {
+    let files = format!("\n{diff}");
+    let mut files = files.split("\ndiff --git ");
+    let mut kept = files.next().unwrap_or_default().to_owned();
+    for file in files {
+        match file
+            .find("\n--- ")
+            .filter(|end| !file[..*end].contains("\nold mode") && !file[..*end].contains("\nrename "))
+        {
+            Some(end) => kept += &file[end..],
+            None => kept.extend(["\ndiff --git ", file]),
+        }
+    }
+    kept.split_off(1)
 }
 
 #[cfg(test)]

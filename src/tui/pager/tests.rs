@@ -126,7 +126,7 @@ proptest! {
     #[test]
     fn it_stays_in_any_area_whatever_is_done(
         text in awkward_text(),
-        look in prop::sample::select(vec![Look::Plain, Look::Ansi, Look::Diff, Look::Code("a.rs".into())]),
+        look in prop::sample::select(vec![Look::Plain, Look::Ansi, Look::Diff, Look::Page, Look::Code("a.rs".into(), 40)]),
         steps in prop::collection::vec((prop::sample::select(Action::ALL), 0..40_u16, 0..6_u16), 0..20),
     ) {
         let mut pager = Pager::text("title", text, look);

@@ -182,6 +182,8 @@ impl Diff {
     pub fn line(&mut self, row: usize, theme: &Theme) -> Line<'static> {
         let (sign, number, side, line, partner) = match &self.rows[row] {
             Row::File(title) => return Span::styled(title.clone(), theme.strong).into(),
+            // The heading on the next row names the file.
+            Row::Header(text) if text.starts_with("--- ") => return Line::default(),
             Row::Header(text) | Row::Note(text) => return Span::styled(text.clone(), theme.dim).into(),
             &Row::Code { sign, number, side, line, partner } => (sign, number, side, line, partner),
         };

@@ -165,6 +165,7 @@ impl Theme {
         if depth == Depth::None {
             theme.replace_colour_with_emphasis();
         }
+        theme.selection = theme.selection.remove_modifier(Modifier::DIM);
         let mut hasher = DefaultHasher::new();
         theme.hash(&mut hasher);
         theme.id = hasher.finish();
