@@ -84,6 +84,16 @@ fn glob(bencher: Bencher) {
     time_call(bencher, repository(), Mode::Auto, "glob", json!({"pattern": "file_4242?.rs"}));
 }
 
+/// The same searches by ripgrep, if it is installed.
+#[divan::bench(sample_count = 5, args = ["-n item_4242_7", "-c 'pub fn'", "--files -g 'file_4242?.rs'"])]
+fn ripgrep(bencher: Bencher, arguments: &str) {
+    let mut rg = Command::new("rg");
+    rg.args(shlex::split(arguments).unwrap()).current_dir(repository());
+    if rg.output().is_ok() {
+        bencher.bench_local(|| rg.output());
+    }
+}
+
 #[divan::bench(sample_count = 3)]
 fn first_checkpoint(bencher: Bencher) {
     let project = repository();

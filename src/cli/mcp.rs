@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::config::Config;
 use crate::extend::{Server, USER_SERVERS_FILE, parse_servers};
+use crate::provider::save_secrets;
 use crate::text_file;
 
 #[derive(Debug, clap::Subcommand)]
@@ -126,15 +127,6 @@ fn edit(file: &Path, change: impl FnOnce(&mut Map<String, Value>) -> Result<()>)
     let invalid = || format!("{} isn't valid", file.display());
     let mut top: Map<String, Value> = serde_json::from_str(text.as_deref().unwrap_or("{}")).with_context(invalid)?;
     change(top.entry("mcpServers").or_insert(json!({})).as_object_mut().with_context(invalid)?)?;
-
-    let file = file.canonicalize().unwrap_or_else(|_| file.to_owned());
-    let save = || -> Result<()> {
-        let folder = file.parent().context("it has no folder")?;
-        std::fs::create_dir_all(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(draft, "{:#}", Value::Object(top))?;
-        draft.persist(&file)?;
-        Ok(())
-    };
-    save().with_context(|| format!("can't write {}", file.display()))
+    save_secrets(file, &format!("{:#}\n", Value::Object(top)))
+        .with_context(|| format!("can't write {}", file.display()))
 }

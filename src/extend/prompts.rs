@@ -27,9 +27,7 @@ const COMMAND_FOLDERS: [&str; 3] = [".transom/commands", ".claude/commands", ".c
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 struct FrontMatter {
-    #[serde(alias = "Name", alias = "NAME")]
     name: Option<String>,
-    #[serde(alias = "Description", alias = "DESCRIPTION")]
     description: Option<String>,
     disable_model_invocation: Option<bool>,
     user_invocable: Option<bool>,
@@ -150,12 +148,7 @@ impl Prompts {
 
 impl Prompt {
     fn read(file: &Path, folder: Option<&Path>, host: &Host) -> Option<(Option<String>, Self)> {
-        // A link in a cloned repository must not send one of the user's other files to the model.
-        let escapes = |real: PathBuf| !real.starts_with(&host.project) && real.extension().is_none_or(|it| it != "md");
-        let parsed = match text_file::read(file) {
-            _ if file.is_symlink() && file.starts_with(&host.project) && file.canonicalize().is_ok_and(escapes) => {
-                Err(format!("Skipped {}: it links to something outside the project", file.display()))
-            }
+        let parsed = match text_file::read_in(&host.project, file) {
             Ok(text) => Self::parse(&host.workspace.redact(&text?), folder)
                 .map_err(|why| format!("Skipped {}: {why}", file.display())),
             Err(error) => Err(format!("Skipped a file: {error}")),
@@ -165,18 +158,13 @@ impl Prompt {
 
     /// Also returns the name that the front matter gives.
     fn parse(text: &str, folder: Option<&Path>) -> Result<(Option<String>, Self), String> {
-        let (front, body): (FrontMatter, String) = match text_file::front_matter(text) {
-            Ok((front, body)) => (front, body.to_owned()),
-            Err(why) => {
-                text_file::front_matter(&quote_values(text)).map(|(front, body)| (front, body.into())).or(Err(why))?
-            }
-        };
+        let (front, body): (FrontMatter, _) = text_file::front_matter(text)?;
         let description = front.description.filter(|text| !text.trim().is_empty());
         let first_line = || body.lines().next().map(|line| line.trim_start_matches('#').to_owned());
         let description = one_line(&description.or_else(first_line).ok_or("it is empty")?, LONGEST_DESCRIPTION);
         let (for_model, for_user) = (front.disable_model_invocation != Some(true), front.user_invocable != Some(false));
         let name = front.name.filter(|name| !name.trim().is_empty());
-        Ok((name, Self { description, body, folder: folder.map(Path::to_owned), for_model, for_user }))
+        Ok((name, Self { description, body: body.into(), folder: folder.map(Path::to_owned), for_model, for_user }))
     }
 
     fn text(&self, name: &str, arguments: &str) -> String {
@@ -199,17 +187,6 @@ fn entries(folder: &Path) -> Vec<(String, PathBuf)> {
 /// A name as it is typed after the slash.
 fn key(name: &str) -> String {
     name.split_whitespace().collect::<Vec<_>>().join("-").to_lowercase()
-}
-
-/// Other agents accept front matter such as `description: Use when: …` or `argument-hint: [a] [b]`,
-/// which YAML doesn't. Quoting the values makes it valid.
-fn quote_values(text: &str) -> String {
-    static FIELD: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?m)^((?i:description)|argument-hint|allowed-tools):[ \t]+([^|>\s].*)$").expect("a valid pattern")
-    });
-    let (front, rest) = text.split_at(text.find("\n---").unwrap_or(0));
-    let front = FIELD.replace_all(front, |field: &Captures| format!("{}: {}", &field[1], json!(field[2].trim())));
-    format!("{front}{rest}")
 }
 
 /// Puts the arguments in their places, or at the end if the text has no place for them.

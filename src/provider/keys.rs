@@ -46,18 +46,24 @@ pub(super) fn load(path: &Path) -> io::Result<BTreeMap<String, String>> {
     Ok(named.map(|(name, key)| (name.to_lowercase(), key.trim().to_owned())).collect())
 }
 
-/// Sets one key, keeping whatever else the file holds by now. Only the user can read the result.
+/// Sets one key, keeping whatever else the file holds by now.
 pub(super) fn save(path: &Path, name: &str, key: &str) -> io::Result<BTreeMap<String, String>> {
-    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let mut keys = load(&path)?;
+    let mut keys = load(path)?;
     keys.insert(name.to_lowercase(), key.trim().to_owned());
+    save_secrets(path, &toml::to_string(&keys).map_err(io::Error::other)?)?;
+    Ok(keys)
+}
+
+/// Replaces a file, or the one that it links to, with one that only the user can read.
+pub fn save_secrets(path: &Path, text: &str) -> io::Result<()> {
+    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let folder = path.parent().unwrap_or(Path::new("."));
     std::fs::create_dir_all(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(toml::to_string(&keys).map_err(io::Error::other)?.as_bytes())?;
+    file.write_all(text.as_bytes())?;
     file.as_file().sync_all()?;
     file.persist(&path)?;
-    Ok(keys)
+    Ok(())
 }
 
 /// The first line that `command` prints, since password managers put notes on the lines after it.

@@ -29,6 +29,7 @@ pub use decode::decode;
 pub use encode::Prepared;
 pub use endpoint::{Endpoint, Model, is_loopback};
 pub use entry::{ModelEntry, ProviderEntry, Quirk};
+pub use keys::save_secrets;
 pub use local::{Served, find_local, list_models};
 
 use crate::context::{Body, Tokens, Usage};

@@ -24,6 +24,7 @@ mod tests;
 mod toolbox;
 mod workspace;
 
+use crate::sandbox::lock;
 pub use args::{canonical_name, may_write, specs};
 pub use call::{Answer, Asker, Bounds, CallContext, Detail, Question};
 pub use change::{save, unified_diff};
@@ -36,8 +37,3 @@ pub use workspace::{Mode, Settings, Setup, Workspace};
 
 /// A failure is a sentence or two for the model.
 type Outcome<T = crate::context::ToolResult> = Result<T, String>;
-
-/// What these locks guard stays valid if a holder panics, so one failed call doesn't spoil the rest.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

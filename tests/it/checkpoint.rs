@@ -178,3 +178,18 @@ fn too_much_and_unknown_checkpoints_are_refused_clearly() {
     let error = project.checkpoints.diff("--output=x", None).unwrap_err();
     assert!(error.to_string().contains("is not in"), "{error}");
 }
+
+#[test]
+fn a_shallow_clone_can_be_cleaned_and_rescued() {
+    let history = "for n in 1 2 3; do echo $n > a; git add a; git commit -qm $n; done";
+    let origin = Project::new(&format!("{NEW_REPOSITORY}; {history}"));
+    let project = Project::new(&format!("git clone -q --depth 1 'file://{}' .", origin.path.display()));
+    project.turn("echo 4 > a");
+    project.sh("find ../data -exec touch -t 202001010000 {} +");
+    project.turn("rm -rf .git");
+    Leftovers::find(&project.path.with_file_name("data"), Some(&project.path), Duration::from_secs(86_400))[0]
+        .delete()
+        .unwrap();
+    project.sh("git init -q; git fetch -q --update-shallow ../data/projects/*/checkpoints 'refs/saved/*:refs/saved/*'");
+    assert_eq!(project.sh("git log --format=%s --glob='refs/saved/*'"), "3\n");
+}

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Host, Setup};
-use crate::context::{Call, Tokens, ToolResult, ToolSpec, head};
+use crate::context::{Call, Tokens, ToolResult, ToolSpec, head, plural};
 use crate::text_file;
 use crate::tools::{CallContext, Workspace};
 use catalogue::{Catalogue, Entry, PREFIX, prefix};
@@ -142,7 +142,9 @@ impl Servers {
             let state = connection.state();
             let condition = match (state.phase, state.catalogue) {
                 (Phase::Down(why), _) => why,
-                (Phase::Ready(_), Some(it)) => format!("{}, about {} tokens in full", count(it.tools.len()), it.tokens),
+                (Phase::Ready(_), Some(it)) => {
+                    format!("{}, about {} tokens in full", plural(it.tools.len(), "tool"), it.tokens)
+                }
                 _ => "starting".into(),
             };
             format!("{}: {condition}", connection.name)
@@ -219,7 +221,7 @@ impl Servers {
             parts.push(format!("{shown} of {} other matches; search by name for a definition:{lines}", rest.len()));
         }
         parts.extend(notes.into_iter().filter(|note| !note.is_empty()));
-        ToolResult::ok(parts.join("\n\n")).with_outcome(count(found.len()))
+        ToolResult::ok(parts.join("\n\n")).with_outcome(plural(found.len(), "tool"))
     }
 }
 
@@ -243,10 +245,6 @@ fn search<'a>(mut tools: Vec<&'a Entry>, terms: &[&str]) -> Vec<&'a Entry> {
 
 fn topic(server: &str) -> String {
     format!("mcp: {server}")
-}
-
-fn count(tools: usize) -> String {
-    if tools == 1 { "1 tool".into() } else { format!("{tools} tools") }
 }
 
 fn gateway() -> Vec<ToolSpec> {
