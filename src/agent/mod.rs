@@ -17,6 +17,7 @@ mod rewind;
 mod roles;
 mod shared;
 mod subagents;
+mod summary;
 mod turn;
 mod window;
 
@@ -82,7 +83,7 @@ pub struct Agent {
     choice: Choice,
     provider: Provider,
     /// A model that the user chose while a request was out. It takes over at the next one.
-    next_provider: Option<Provider>,
+    next_model: Option<(Choice, Provider)>,
     toolbox: Toolbox,
     session: Session,
     sink: Sink,
@@ -123,7 +124,7 @@ impl Agent {
             shared,
             role,
             provider,
-            next_provider: None,
+            next_model: None,
             session,
             sink,
             handle: Handle(sender),

@@ -177,9 +177,19 @@ impl Agent {
         if let Some(span) = files {
             self.restore_files(&self.shared.checkpoints.plan_rewind(&[span])?, UNREWOUND)?;
         }
-        // Changes made since the rewind are undone with it.
+        // Changes made since the rewind are undone with it, and then the pins among them are made again.
+        let is_pinned = |slot: &Slot| slot.mark.pinned && !slot.mark.gone;
+        let pins: Vec<ItemId> = self.history().all().filter(|slot| is_pinned(slot)).map(Slot::id).collect();
         while self.is_gone(conversation) && self.history().curate(&Curation::Undo, crate::tokenizer::count).is_ok() {
             self.change(Change { by: By::User, edit: Edit::Undo });
+        }
+        for id in pins {
+            match &self.history()[id].item.body {
+                _ if is_pinned(&self.history()[id]) => {}
+                Body::Pin { source, text } => self.curate(Curation::PinText(source.clone(), text.clone())),
+                _ if self.is_gone(Some(id)) => {}
+                _ => self.curate(Curation::TogglePin(vec![id])),
+            }
         }
         if conversation.is_none() {
             self.notice("The user reversed their last rewind of the files.");

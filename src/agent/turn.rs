@@ -71,6 +71,7 @@ impl Agent {
             (_, outcome) => outcome,
         };
         self.turn = None;
+        self.adopt_model();
         self.emit(Event::Activity(Activity::Idle));
         self.emit(Event::Ended(outcome.clone()));
         outcome
@@ -124,7 +125,6 @@ impl Agent {
     }
 
     fn start_task(&mut self) {
-        self.adopt_model();
         self.refresh_instructions();
         if let Some(message) = self.queue.pop_front() {
             if let Some(change) = self.policy().prune_between_tasks(self.history()) {

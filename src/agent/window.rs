@@ -89,7 +89,7 @@ impl Agent {
         match self.shared.config.catalogue.resolve(&choice) {
             Ok(endpoint) => {
                 self.emit(Event::Using(Box::new(endpoint.clone())));
-                (self.choice, self.next_provider) = (choice, Some(Provider::new(endpoint)));
+                self.next_model = Some((choice, Provider::new(endpoint)));
                 if self.turn.is_none() {
                     self.adopt_model();
                 }
@@ -111,8 +111,8 @@ impl Agent {
     }
 
     pub(super) fn adopt_model(&mut self) {
-        if let Some(provider) = self.next_provider.take() {
-            self.provider = provider;
+        if let Some(next) = self.next_model.take() {
+            (self.choice, self.provider) = next;
             self.drop_sealed_draft();
             self.announce_model();
             self.ask_for_loaded_window();

@@ -36,16 +36,23 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let config = Config::load(&arguments.flags)?;
     let provider = Provider::new(config.catalogue.resolve(&config.choice())?);
-    let text = with_piped_input(arguments.prompt)?.context("give a prompt, as an argument or on stdin")?;
     let pins = arguments.flags.pin.iter().map(|path| read_pin(&config.paths, path).map(Command::Curate));
     let mut commands = pins.collect::<Result<Vec<_>, _>>().map_err(anyhow::Error::msg)?;
     if config.project_files.need_trust() {
         tell("This project's settings, servers and hooks are ignored until you accept them with `transom trust`.");
     }
     let shared = Shared::new(config, false);
-    let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((&text, ""));
-    let expanded = word.strip_prefix('/').and_then(|name| shared.extensions.expand(name, rest.trim()));
-    commands.push(Command::Say(UserMessage { text: expanded.unwrap_or(text), ..UserMessage::default() }));
+    let expand = |text: String| {
+        let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((&text, ""));
+        word.strip_prefix('/').and_then(|name| shared.extensions.expand(name, rest.trim())).unwrap_or(text)
+    };
+    // Piped input follows a command's text. Among its arguments, it could have no place there.
+    let text = match arguments.prompt {
+        Some(prompt) if prompt != "-" => with_piped_input(Some(expand(prompt)))?,
+        prompt => with_piped_input(prompt)?.map(expand),
+    };
+    let text = text.context("give a prompt, as an argument or on stdin")?;
+    commands.push(Command::Say(UserMessage { text, ..UserMessage::default() }));
     let cwd = &shared.config.paths.cwd;
     let session = match &arguments.resume {
         Some(name) => Session::resume(crate::inspect::resumable(name, &shared.sessions, cwd)?)?,

@@ -150,11 +150,15 @@ impl Sessions {
         write().map_err(failed("write", &path))
     }
 
-    /// A copy of a session under a new id, with its own links to the spills.
+    /// A copy of a session under a new id, filed in `cwd`, with its own links to the spills.
     pub fn fork(&self, store: &Store, cwd: &Path) -> Result<Store, Error> {
         let fork = self.fresh(cwd);
         let copy = || {
-            io::copy(&mut File::open(&store.journal)?, &mut journal::create_private(&fork.journal)?)?;
+            let mut records = BufReader::new(File::open(&store.journal)?);
+            let (header, _) = Header::read(&mut records, &store.journal).map_err(io::Error::other)?;
+            let mut file = journal::create_private(&fork.journal)?;
+            writeln!(file, "{}", serde_json::to_string(&Header { cwd: cwd.to_owned(), ..header })?)?;
+            io::copy(&mut records, &mut file)?;
             for entry in ignore::WalkBuilder::new(store.folder()).standard_filters(false).build().flatten() {
                 let twin = fork.folder().join(entry.path().strip_prefix(store.folder()).map_err(io::Error::other)?);
                 match entry.path() {

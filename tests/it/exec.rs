@@ -277,3 +277,25 @@ fn a_reply_that_is_paused_for_ever_ends_the_turn() {
     assert!(ran.stderr.contains("keeps pausing") && server.count() == 5, "{ran:?}");
     server.take_violations();
 }
+
+#[test]
+fn piped_input_follows_a_command_whatever_arguments_it_takes() {
+    let server = Server::replying([Reply::text("Done.")]);
+    let place = Place::new(&server, Wire::Chat);
+    place.write(".claude/commands/fix.md", "Fix issue $1.");
+    place.write("log", "it's a log");
+    let input = std::fs::File::open(place.project.join("log")).unwrap();
+    Ran::from(place.command(&["exec", "/fix 12"]).stdin(input).output().unwrap()).ok();
+    assert_eq!(server.last().last(Kind::User), "Fix issue 12.\n\nit's a log");
+}
+
+#[test]
+fn a_call_that_was_running_at_a_kill_is_answered_as_interrupted() {
+    let server = Server::replying([shell("echo once >> began; sleep 60"), Reply::text("Done.")]);
+    let place = Place::new(&server, Wire::Responses);
+    let mut child = place.command(&["exec", "go"]).spawn().unwrap();
+    place.wait_for_file("began");
+    child.kill().and_then(|()| child.wait()).unwrap();
+    place.resume("go on").ok();
+    assert!(server.last().last(Kind::Result).contains("may or may not") && place.read("began").lines().count() <= 1);
+}

@@ -285,3 +285,27 @@ fn a_pinned_file_that_becomes_a_link_is_not_followed() {
     place.run(&["exec", "--pin", "schema.sql", "go"]).ok();
     assert!(!server.last().mentions("hunter2") && server.last().mentions("can't be read"));
 }
+
+#[test]
+fn a_history_far_over_the_window_is_summarised_in_pieces_and_its_pin_stays() {
+    let server = reader(summary);
+    let place = small(&server, Wire::Messages, 40_000);
+    place.write("schema.sql", "the pinned columns");
+    place.run(&["exec", "--window", "272000", "--pin", "schema.sql", "read 0..60"]).ok();
+    let smaller = reader(summary).with_window(16_000);
+    place.with("TRANSOM_BASE_URL", smaller.url()).with("TRANSOM_WINDOW", 16_000).resume("go on").ok();
+    let requests = smaller.requests();
+    let last = requests.iter().rfind(|request| !wants_summary(request)).unwrap();
+    assert!(requests.iter().all(|request| request.rejected.is_none() && request.mentions("the pinned columns")));
+    assert!((0..60).all(|part| requests.iter().any(|request| request.mentions(&format!("marker-{part}-end")))));
+    assert!(last.mentions(SUMMARY) && last.mentions("marker-59-end") && asked(last) == "go on");
+}
+
+#[test]
+fn the_results_of_one_reply_share_a_bound() {
+    let call =
+        || crate::support::server::Call::new("shell", json!({ "command": "seq 1 1000 | tr '\\n' ,; cat part0.txt" }));
+    let server = Server::replying([Reply::calls((0..20).map(|_| call())), Reply::text("Done.")]);
+    small(&server, Wire::Chat, 40_000).exec("go").ok();
+    assert!(server.last().tokens - server.request(0).tokens < 12_000 && !server.last().mentions("Pruned"));
+}

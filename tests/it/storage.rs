@@ -139,6 +139,11 @@ fn a_moved_project_resumes_by_id_and_the_model_is_told() {
     place.run(&["exec", "--resume", &id[..6], "second"]).ok();
     assert!(server.last().mentions("Answer to first.") && server.last().mentions("/moved"));
     place.resume("third").ok();
+    let sessions = transom::session::Sessions::new(&place.own(""));
+    let fork = sessions.fork(&sessions.find("last", &place.project).unwrap(), &place.project).unwrap();
+    assert!(place.run(&["sessions"]).ok().stdout.contains(fork.id()));
+    place.run(&["exec", "--resume", fork.id(), "fourth"]).ok();
+    assert!(server.last().mentions("Answer to third."));
 }
 
 #[test]

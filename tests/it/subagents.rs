@@ -224,3 +224,14 @@ fn a_projects_role_can_neither_leak_a_file_nor_choose_another_server() {
     place.exec("go").ok();
     assert_eq!(server.last().texts(Kind::Result), ["There.", "Here."]);
 }
+
+#[test]
+fn without_a_user_a_workers_question_is_refused_at_once() {
+    let server = team(&["worker"], |_, request| match is_first(request) {
+        true => shell("touch made"),
+        false => Reply::text(request.last(Kind::Result)),
+    });
+    let place = Place::new(&server, Wire::Chat);
+    let results = place.run(&["exec", "--json", "--mode", "ask", "go"]).ok().events("result");
+    assert!(results[0]["failed"] == true && !place.project.join("made").exists(), "{results:?}");
+}

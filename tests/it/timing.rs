@@ -135,6 +135,7 @@ fn rewinds_build_on_each_other_and_are_undone_in_turn_after_a_resume() {
     quit(screen);
     let mut screen = place.open(&["resume", "--last"], 100, 50);
     screen.wait_for("were put back");
+    screen.send("/note no tabs");
     for back in ["one", "three"] {
         screen.send("/unrewind");
         screen.wait_for(&format!("Wrote {back}."));
@@ -142,4 +143,7 @@ fn rewinds_build_on_each_other_and_are_undone_in_turn_after_a_resume() {
     }
     screen.send("/unrewind");
     screen.wait_for("no rewind to undo");
+    screen.send("four");
+    screen.wait_for("Wrote four.");
+    assert_eq!(server.last().body.matches("no tabs").count(), 1);
 }
