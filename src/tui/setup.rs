@@ -86,27 +86,23 @@ fn choose<T: Clone>(screen: &mut Screen, title: &str, words: &str, rows: Vec<Row
     })
 }
 
-fn ask(screen: &mut Screen, title: &str, words: &str, editor: Editor) -> Step<String> {
+fn ask(screen: &mut Screen, title: &str, words: &str, editor: Editor, may_be_empty: bool) -> Step<String> {
     let draw = |editor: &mut Editor, area, buf: &mut Buffer, theme: &Theme| {
         editor.draw(introduce(area, buf, theme, title, words, 1), buf, theme);
         editor.cursor()
     };
     let keys = [(Action::Open, "done"), (Action::Close, "back")];
     converse(screen, (Scope::Dialog, &keys), editor, draw, |editor, input| match input {
-        Input::Action(Action::Open) => Some(Some(editor.text().trim().to_owned())),
+        Input::Action(Action::Open) => {
+            Some(editor.text().trim().to_owned()).filter(|text| may_be_empty || !text.is_empty()).map(Some)
+        }
         Input::Action(Action::Close) => Some(None),
         input => editor.input(input).then_some(None).flatten(),
     })
 }
 
-/// Asks until there is an answer, or the user goes back.
 fn ask_for_text(screen: &mut Screen, title: &str, words: &str) -> Step<String> {
-    loop {
-        match ask(screen, title, words, Editor::single_line(""))? {
-            Some(text) if text.is_empty() => {}
-            answer => return Continue(answer),
-        }
-    }
+    ask(screen, title, words, Editor::single_line(""), false)
 }
 
 /// Shows the project's settings, servers and hooks, and returns whether the user accepts them.
@@ -194,7 +190,7 @@ fn save(config: &Config, provider: Option<&str>, url: Option<&str>, model: Optio
 fn ask_key(screen: &mut Screen, config: &mut Config, owner: &str, words: &str) -> Step<Result<(), String>> {
     let file = config.paths.shorten(&config.paths.config.join("keys.toml"));
     let words = format!("{words} It is saved in {file}, which only you can read.");
-    let key = ask(screen, "API key", &words, Editor::single_line("").masked())?;
+    let key = ask(screen, "API key", &words, Editor::single_line("").masked(), true)?;
     let store = |key: String| if key.is_empty() { Ok(()) } else { config.catalogue.save_key(owner, &key) };
     Continue(key.map(store).map(|saved| saved.map_err(|error| format!("Can't write {file}: {error}"))))
 }

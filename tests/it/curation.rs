@@ -137,6 +137,9 @@ fn rejecting_changes_nothing_and_a_redraft_takes_a_hint() {
     screen.send("shorter");
     screen.wait_for("Second try.");
     screen.wait_for_gone(SUMMARY);
+    screen.wait_for_gone("writing…");
+    screen.keys("! ctrl+x");
+    screen.wait_for("Your edit isn't saved");
     screen.keys("ctrl+x");
     screen.wait_for_gone("Loss check");
     assert!(ask(&mut screen, &server, "one").extends(&server.request(3)));

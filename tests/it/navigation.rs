@@ -75,8 +75,8 @@ fn a_diff_has_a_heading_for_each_file_and_rewind_names_what_it_leaves_alone() {
 
 #[test]
 fn a_subagent_is_one_key_away_and_keeps_its_place_when_another_ends() {
-    let (first, rest) = (Gate::default(), Gate::default());
-    let gates = (first.clone(), rest.clone());
+    let first = Gate::default();
+    let gates = (first.clone(), Gate::default());
     let server = Server::start(move |request| match asked(request) {
         "go" if request.texts(Kind::Result).is_empty() => delegate(&["north", "south", "west"]),
         "go" => Reply::text("Done."),
@@ -96,9 +96,11 @@ fn a_subagent_is_one_key_away_and_keeps_its_place_when_another_ends() {
     screen.keys("x");
     screen.wait_for("1 running");
     screen.wait_for_gone("x stop");
-    rest.open();
+    screen.keys("j enter");
+    screen.wait_for("ctrl+c stop it");
+    screen.keys("ctrl+c esc");
     screen.wait_for("Done.");
-    assert!(server.last().texts(Kind::Result)[1].starts_with("The user stopped it."));
+    assert!(server.last().texts(Kind::Result)[1..].iter().all(|report| report.starts_with("The user stopped it.")));
     screen.keys("ctrl+q");
     screen.wait_for_exit();
     place.open(&["resume", "--last"], 120, 35).wait_for("■ explore south");

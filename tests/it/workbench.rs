@@ -208,14 +208,32 @@ fn sessions_are_forked_renamed_picked_and_exported() {
     assert!(place.read("out.md").ends_with("## You\n\ntwo\n\n## transom\n\nAnswer to two.\n\n"));
 }
 
+/// Without this, the first-run screen would look for servers on their usual ports.
+fn point_local_providers_at(server: &Server, place: &Place) {
+    let elsewhere = ["llama.cpp", "ollama", "vllm", "lmstudio"]
+        .map(|name| format!("[providers.\"{name}\"]\nbase_url = '{}/{name}/v1'\n", server.url()));
+    place.write(place.own("config.toml"), format!("# Mine.\n{}", elsewhere.concat()));
+}
+
+#[test]
+fn setup_waits_for_an_answer_and_says_when_a_variable_overrides_it() {
+    let server = Server::replying([]).with_page("/v1/models", json!({ "data": [{ "id": "other-model" }] }));
+    let place = Place::new(&server, Wire::Chat);
+    point_local_providers_at(&server, &place);
+    let mut screen = place.open(&["/setup"], 100, 24);
+    screen.wait_for("Welcome to transom");
+    screen.send("another");
+    screen.wait_for("The server's URL");
+    screen.keys("enter");
+    screen.send(&server.url());
+    screen.wait_for("variable sets the model for this run");
+}
+
 #[test]
 fn a_wrong_key_is_one_sentence_and_the_prompt_is_not_lost() {
     let server = Server::replying([Reply::text("Hello.")]).with_key(KEY);
     let place = Place::bare();
-    // Without this, the first-run screen would look for servers on their usual ports.
-    let elsewhere = ["llama.cpp", "ollama", "vllm", "lmstudio"]
-        .map(|name| format!("[providers.\"{name}\"]\nbase_url = '{}/{name}/v1'\n", server.url()));
-    place.write(place.own("config.toml"), format!("# Mine.\n{}", elsewhere.concat()));
+    point_local_providers_at(&server, &place);
     let mut screen = place.open(&["my long prompt"], 80, 24);
     let set_up = |screen: &mut crate::support::terminal::Terminal, key: &str| {
         for (question, answer) in [

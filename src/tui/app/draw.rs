@@ -199,7 +199,7 @@ impl App {
         };
         let mut lines = Vec::new();
         if matches!(state.outcome, Some(Outcome::Failed(_))) && self.viewing.is_none() {
-            let words = "Nothing is lost. /retry sends it again; /setup changes provider or key.";
+            let words = "Your message is kept: /retry sends it again. See also /model and /setup.";
             lines.push(line("✗ ", theme.error, words.into(), String::new()));
         }
         if let Some(output) = state.outputs.get(&None) {

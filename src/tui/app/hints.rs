@@ -47,7 +47,8 @@ impl App {
         }
         let state = &self.view().state;
         let first = match self.viewing {
-            Some(_) => [when(state.is_busy(), Submit, "steer"), vec![(Interrupt, "back")]].concat(),
+            Some(_) if state.is_busy() => vec![(Submit, "steer"), (Interrupt, "back"), (Cancel, "stop it")],
+            Some(_) => vec![(Interrupt, "back")],
             None if state.is_busy() => vec![(Submit, "steer"), (Interrupt, "")],
             None => [own(&[Submit]), when(self.is_working(), Interrupt, "")].concat(),
         };

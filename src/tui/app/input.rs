@@ -169,6 +169,7 @@ impl App {
                 self.composer.set_text("");
                 self.images.clear();
             }
+            Action::Cancel if self.viewing.is_some() && self.approvals.is_empty() => self.send(Command::Interrupt),
             Action::Cancel if self.is_working() => self.agent.send(Command::Interrupt),
             Action::Cancel => self.quit_if_confirmed(),
             Action::Suspend => self.screen.terminal.suspend().unwrap_or_else(|error| self.warn(error.to_string())),

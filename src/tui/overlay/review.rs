@@ -23,6 +23,8 @@ use crate::tui::keymap::{Action, Scope};
 use crate::tui::screen::Input;
 use crate::tui::{gauge, open, text};
 
+const UNSAVED: &str = "Your edit isn't saved. Press again to drop it.";
+
 /// A summary that isn't applied yet.
 pub struct Draft {
     pub stretch: Stretch,
@@ -181,6 +183,8 @@ impl Review {
 
     fn decide(&mut self, action: Action, app: &mut App) -> Response {
         let text = self.editor.text();
+        let edited =
+            !self.is_writing(app) && self.summary(app).is_some_and(|summary| summary.text.trim() != text.trim());
         let command = match (action, self.applied) {
             (Action::Accept, _) if self.is_writing(app) => return app.refuse("The summary isn't written yet."),
             (Action::Accept, _) if text.trim().is_empty() && self.summary(app).is_some_and(|s| s.sealed.is_none()) => {
@@ -190,13 +194,9 @@ impl Review {
                 return Response::Close;
             }
             (Action::Accept, Some(id)) => Command::Curate(Curation::EditSummary(id, text)),
+            (Action::Reject, _) if edited && !app.confirmed(UNSAVED) => return Response::Handled,
+            (Action::Close, Some(_)) if edited && !app.confirmed(UNSAVED) => return Response::Handled,
             (Action::Reject, Some(id)) => Command::Curate(Curation::Restore(vec![id])),
-            (Action::Close, Some(_))
-                if self.summary(app).is_some_and(|summary| summary.text != text)
-                    && !app.confirmed("Your edit isn't saved. Press again to drop it.") =>
-            {
-                return Response::Handled;
-            }
             (_, Some(_)) => return Response::Close,
             (Action::Accept, None) => Command::Draft(DraftCommand::Accept(text)),
             (Action::Reject, None) => Command::Draft(DraftCommand::Reject),

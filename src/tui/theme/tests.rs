@@ -104,3 +104,9 @@ fn a_mistake_names_its_line_and_cause() {
         assert!(error.contains(&format!("mine.toml:{line}: ")) && error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_selected_row_is_never_partly_dim() {
+    let theme = Theme::built_in("default", Depth::None).unwrap();
+    assert_eq!(theme.dim.patch(theme.selection).add_modifier, Modifier::REVERSED);
+}
