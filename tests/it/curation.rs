@@ -126,6 +126,22 @@ fn an_older_summary_can_be_chosen_and_the_review_takes_the_mouse() {
 }
 
 #[test]
+fn what_a_pin_keeps_is_not_a_loss() {
+    let read = Reply::call("read", serde_json::json!({ "path": "docs/a.md" }));
+    let answer = Reply::text("`docs/a.md` explains `kept_name`, but not `lost_name`.");
+    let server = Server::replying([read, answer, Reply::text(SUMMARY)]);
+    let place = Place::new(&server, Wire::Chat);
+    place.write("docs/a.md", "About kept_name.\n");
+    let mut screen = place.open(&["go"], 120, 35);
+    screen.wait_for("explains");
+    screen.wait_for_gone("esc stop");
+    screen.keys("tab k p esc");
+    screen.send("/compact");
+    screen.wait_for("1 of 3 not mentioned");
+    screen.wait_for("name  lost_name");
+}
+
+#[test]
 fn rejecting_changes_nothing_and_a_redraft_takes_a_hint() {
     let server = reader(|request| {
         Reply::text(if request.last(Kind::User).contains("shorter") { "Second try." } else { SUMMARY })

@@ -118,13 +118,10 @@ impl Review {
 
     fn losses(&self, app: &App) -> Vec<&Fact> {
         let replica = &app.main.state.replica;
-        let pins = replica
-            .window()
-            .iter()
-            .map(|entry| &replica[entry.id].item.body)
-            .filter(|body| matches!(body, Body::Pin { .. }));
+        let slots = replica.window().iter().map(|entry| &replica[entry.id]);
+        let pins = slots.filter(|slot| slot.mark.pinned || matches!(slot.item.body, Body::Pin { .. }));
         let mut told = format!("{}\n{}", self.text(app), self.summary(app).map_or("", |summary| &summary.record));
-        told.extend(pins.map(Body::sent_text));
+        told.extend(pins.map(|pin| format!("\n{}\n{}", replica.label(pin.id()), pin.item.body.sent_text())));
         self.facts.iter().filter(|fact| !fact.is_in(&told) && !replica[fact.source].mark.pinned).collect()
     }
 
