@@ -142,7 +142,9 @@ impl Commands {
             };
             if let Some(running) = lock(&self.groups).get_mut(&child) {
                 running.exited = true;
-                drop((&*running.socket).write_all(&code.to_ne_bytes()));
+                // In one write, since a gap between the two would pass for something left running.
+                let news = [Some(code), killpg(child, None).is_err().then_some(GONE)].into_iter().flatten();
+                drop((&*running.socket).write_all(&news.flat_map(i32::to_ne_bytes).collect::<Vec<_>>()));
             }
             self.forget_the_gone();
         }

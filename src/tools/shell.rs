@@ -211,7 +211,9 @@ impl<'a> Follower<'a> {
         }
         self.follow(DRAIN, |_| false);
         // On a busy machine the time can run out with the shell's last words still in the pipe.
-        (0..8).take_while(|_| self.pipe_open && self.step(Duration::ZERO)).for_each(drop);
+        (0..8).take_while(|_| self.step(Duration::ZERO)).for_each(drop);
+        // With its group gone, the pipe is held by a daemon, or for a moment by a process that is just starting.
+        self.follow(BACKGROUND_START, |this| this.alive || this.stopped.is_some());
         self.mask.flush(&mut self.output);
 
         let job = (self.stopped.is_none() && (self.alive || self.pipe_open)).then(|| {
