@@ -206,7 +206,8 @@ fn signal_all(groups: impl IntoIterator<Item = Pid>, processes: &[Pid], signal: 
     let groups: Vec<Pid> = groups.into_iter().collect();
     // Nobody gets the signal twice: many programs take a second one to mean "skip the clean-up".
     let strays = processes.iter().filter(|&&pid| nix::unistd::getpgid(Some(pid)).is_ok_and(|g| !groups.contains(&g)));
-    for pid in strays.copied().chain(groups.iter().map(|group| Pid::from_raw(-group.as_raw()))) {
+    // Groups go first, or a shell that saw its child die would go on to its next command.
+    for pid in groups.iter().map(|group| Pid::from_raw(-group.as_raw())).chain(strays.copied()) {
         let _ = kill(pid, signal);
     }
 }
