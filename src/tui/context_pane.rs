@@ -152,6 +152,13 @@ impl ContextPane {
         true
     }
 
+    /// Scrolls the list, and takes the cursor along only as far as keeps it in view.
+    pub fn wheel(&mut self, up: bool) {
+        let rows = usize::from(self.list.height).max(1);
+        self.top = if up { self.top.saturating_sub(3) } else { self.top + 3 }.min(self.rows.len().saturating_sub(rows));
+        self.cursor = self.cursor.clamp(self.top, self.top + rows - 1);
+    }
+
     /// Whether the click was on the row that already had the cursor.
     pub fn click(&mut self, y: u16) -> bool {
         let at = self.top + usize::from(y.saturating_sub(self.list.y));

@@ -9,6 +9,7 @@ pub mod composer;
 pub mod context_pane;
 pub mod conversation;
 mod export;
+mod feed;
 mod gauge;
 pub mod inspect;
 pub mod keymap;
@@ -38,6 +39,7 @@ use crate::config::{Config, Flags};
 use crate::provider::{Endpoint, Provider, SetupError};
 use crate::session::{Session, Sessions, Store};
 use app::App;
+use feed::Feed;
 use screen::{Message, Screen};
 
 /// Asks for a redraw, from any thread.
@@ -93,12 +95,11 @@ pub fn run(mut launch: Launch) -> Result<Exit> {
             Continue(endpoint) => endpoint,
             Break(exit) => return Ok(exit),
         };
-        let (shared, sender) = (Shared::new(config.clone(), true), screen.sender.clone());
-        let sink = Arc::new(move |event| drop(sender.send(Message::Agent(event))));
+        let (shared, (feed, sink)) = (Shared::new(config.clone(), true), Feed::new(screen.sender.clone()));
         let agent = Agent::new(shared.clone(), Provider::new(endpoint.clone()), session, sink);
         let (handle, thread) = (agent.handle(), start(agent, screen.sender.clone())?);
         pins.into_iter().for_each(|pin| handle.send(Command::Curate(pin)));
-        let mut app = App::new(screen, shared.clone(), handle.clone(), endpoint);
+        let mut app = App::new(screen, shared.clone(), handle.clone(), feed, endpoint);
         prompt.take().into_iter().for_each(|prompt| app.submit(prompt));
         if matches!(opening, Opening::Pick) {
             app.list_sessions();

@@ -9,12 +9,14 @@ use super::keymap::{Action, Keymap, Pressed, Scope};
 use super::terminal::{self, Terminal};
 use super::theme::Theme;
 use super::{Waker, text};
-use crate::agent;
 use crate::config::Settings;
 
 pub enum Message {
     Terminal(terminal::Input),
-    Agent(agent::Event),
+    /// There are events in the feed.
+    Agent {
+        streamed: bool,
+    },
     /// The agent's thread has ended.
     AgentGone,
     /// Something in the background wants a redraw.

@@ -12,7 +12,7 @@ use super::theme::Theme;
 use super::view::{State, View};
 use super::{gauge, text};
 use crate::agent::{Activity, Outcome};
-use crate::context::{Body, Effect, Policy, Slot, Subagent, brief, first_line};
+use crate::context::{Body, Effect, Happening, Policy, Slot, Subagent, Tone, brief, first_line};
 use crate::session::Replica;
 
 const FULL_ROWS: u16 = 3;
@@ -58,13 +58,12 @@ impl Subagents {
     pub fn view(&mut self, number: u32, parent: &Replica) -> &mut View {
         self.views.entry(number).or_insert_with(|| {
             let mut view = View::new(Replica::load(parent.store.subagent(number)).unwrap_or_default());
-            let said = view
-                .state
-                .replica
-                .all()
-                .rfind(|slot| matches!(slot.item.body, Body::Assistant(_) | Body::Result(_) | Body::Call(_)));
-            let answered = said.is_some_and(|slot| matches!(slot.item.body, Body::Assistant(_)));
-            view.state.outcome = (!answered && !view.state.replica.log.is_empty()).then_some(Outcome::Interrupted);
+            // A turn that ends early leaves a remark as its last word.
+            view.state.outcome = match view.state.replica.log.last() {
+                Some(Happening::Item(id)) if matches!(view.state.replica[*id].item.body, Body::Assistant(_)) => None,
+                Some(Happening::Remark(last)) if last.tone != Tone::Info => Some(Outcome::Failed(last.text.clone())),
+                last => last.map(|_| Outcome::Interrupted),
+            };
             view
         })
     }

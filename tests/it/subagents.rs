@@ -181,6 +181,7 @@ fn a_workers_question_surfaces_with_its_name() {
     let place = Place::new(&server, Wire::Chat);
     let mut screen = place.open(&["--mode", "ask", "go"], 80, 24);
     screen.wait_for("worker \"errand-0\"");
+    screen.wait_for("y allow");
     screen.keys("y");
     screen.wait_for("Heard go.");
     assert!(place.project.join("made").exists());

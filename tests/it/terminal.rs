@@ -186,3 +186,20 @@ fn no_color_means_no_colour() {
     terminal.wait_for("finished");
     assert!(!regex::Regex::new(r"\x1b\[(\d*;)*([349][0-8]|10[0-7])(;\d*)*m").unwrap().is_match(&terminal.raw()));
 }
+
+#[test]
+#[ignore = "run by the next test, in a pseudo-terminal"]
+fn panics_in_full_screen() {
+    let mut screen = transom::tui::terminal::Terminal::enter(drop).unwrap();
+    screen.draw(|_| panic!("a made-up fault")).unwrap();
+}
+
+#[test]
+fn a_panic_restores_the_terminal_before_it_is_reported() {
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    let mut terminal =
+        Terminal::spawn(command.args(["--ignored", "--nocapture", "terminal::panics_in_full_screen"]), 80, 24);
+    assert!(!terminal.wait_for_exit().success() && terminal.is_restored());
+    let raw = terminal.raw();
+    assert!(raw.find("\x1b[?1049l").unwrap() < raw.find("a made-up fault").unwrap());
+}

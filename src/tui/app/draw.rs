@@ -26,16 +26,21 @@ const SPINNER: [&str; 8] = ["⠋ ", "⠙ ", "⠸ ", "⢰ ", "⣠ ", "⣄ ", "⡆
 
 impl App {
     pub(super) fn draw_frame(&mut self) -> std::io::Result<()> {
-        let (width, height) = crossterm::terminal::size()?;
-        let mut canvas = Buffer::empty(Rect::new(0, 0, width, height));
+        let mut canvas = std::mem::take(&mut self.canvas);
+        let size = crossterm::terminal::size()?;
+        canvas.resize(Rect::new(0, 0, size.0, size.1));
         let cursor = self.draw(canvas.area, &mut canvas);
-        self.screen.terminal.draw(|frame| {
+        let drawn = self.screen.terminal.draw(|frame| {
             // If the terminal was resized just now, another frame follows.
             if frame.area() == canvas.area {
-                *frame.buffer_mut() = canvas;
+                std::mem::swap(frame.buffer_mut(), &mut canvas);
                 cursor.into_iter().for_each(|cursor| frame.set_cursor_position(cursor));
+            } else {
+                canvas.reset();
             }
-        })
+        });
+        self.canvas = canvas;
+        drawn
     }
 
     fn draw(&mut self, mut area: Rect, buf: &mut Buffer) -> Option<Position> {

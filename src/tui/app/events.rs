@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{App, FRAME, Focus};
+use super::{App, Focus};
 use crate::agent::{Command, DraftCommand, DraftEvent, Event, Outcome};
 use crate::config::Notify;
 use crate::context::{Record, Summary, first_line};
@@ -13,18 +13,15 @@ use crate::tui::subagents::Subagents;
 
 /// A turn this long may have sent the user off to do something else.
 const LONG_TURN: Duration = Duration::from_secs(15);
-/// Records come in bursts, and one frame can show the whole burst.
-const BURST: Duration = Duration::from_millis(4);
 
 impl App {
-    /// Returns how long after the last frame the next may wait.
-    pub(super) fn agent_event(&mut self, event: Event) -> Duration {
-        let wait = match &event {
-            Event::Streamed(_) | Event::Output(..) | Event::Subagent(..) | Event::Draft(DraftEvent::Streamed(_)) => {
-                FRAME
-            }
-            _ => BURST,
-        };
+    pub(super) fn catch_up(&mut self) {
+        while let Some(event) = self.feed.next() {
+            self.agent_event(event);
+        }
+    }
+
+    fn agent_event(&mut self, event: Event) {
         match &event {
             Event::Opened(_) => (self.subagents, self.viewing, self.draft) = (Subagents::default(), None, None),
             Event::Recorded(record, _) => {
@@ -39,7 +36,6 @@ impl App {
             Some(event) => self.main_event(event),
             None => {}
         }
-        wait
     }
 
     fn subagent_event(&mut self, number: u32, event: Event) {

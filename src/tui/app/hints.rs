@@ -69,7 +69,7 @@ impl App {
     /// What to do to reach a question that doesn't have the keys.
     pub(super) fn way_to_answer(&self) -> Option<String> {
         match self.overlays.last() {
-            _ if self.is_being_asked() => None,
+            _ if self.is_being_asked() || self.approvals.front().is_some_and(|asking| !asking.has_been_seen()) => None,
             Some(_) => Some("waiting for you to finish above".into()),
             None => Some(format!("{} to answer", self.screen.look.key(Scope::Composer, NextPane))),
         }

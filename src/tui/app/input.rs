@@ -12,7 +12,7 @@ use crate::tui::Exit;
 use crate::tui::composer::Outcome;
 use crate::tui::conversation::Source;
 use crate::tui::keymap::{self, Action, Scope};
-use crate::tui::overlay::{Prompt, Response};
+use crate::tui::overlay::{Asking, Prompt, Response};
 use crate::tui::screen::Input;
 
 /// A question waits this long after the user's last key, which may have emptied their draft for a moment.
@@ -32,7 +32,7 @@ impl App {
             Some(overlay) => typed || overlay.scope().is_none_or(Scope::takes_text),
             None => !self.answering && (typed || (self.focus == Focus::Composer && !self.composer.is_empty())),
         };
-        !self.approvals.is_empty() && !busy
+        self.approvals.front().is_some_and(Asking::has_been_seen) && !busy
     }
 
     /// `None` when an overlay wants raw keys.
@@ -45,6 +45,7 @@ impl App {
     }
 
     pub(super) fn terminal_event(&mut self, event: Event) {
+        self.catch_up();
         self.tidy();
         let mut scope = self.scope();
         let character = event.as_key_press_event().filter(|key| keymap::typed(*key).is_some());
@@ -241,7 +242,7 @@ impl App {
                 }
                 let (view, theme) = self.view_mut();
                 match pane {
-                    Some(Focus::Context) => drop(view.context.action(action, &view.state)),
+                    Some(Focus::Context) => view.context.wheel(up),
                     _ => view.conversation.wheel(up, Source { state: &view.state, theme }),
                 }
             }

@@ -1,6 +1,6 @@
 //! The workbench: its state, and the loop that takes messages and draws.
 //!
-//! A key is drawn at once. What the agent sends is drawn at most every [`FRAME`], and nothing is
+//! A key is drawn at once. What the agent streams is drawn at most every [`FRAME`], and nothing is
 //! drawn while nothing changes.
 
 mod attach;
@@ -20,11 +20,13 @@ use std::sync::Arc;
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
+use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use super::Exit;
 use super::composer::Composer;
 use super::context_pane::price_text;
+use super::feed::Feed;
 use super::keymap::{self, Scope, Watch};
 use super::overlay::{Asking, Draft, Overlay, Response};
 use super::screen::{Message, Screen};
@@ -37,7 +39,9 @@ use crate::context::{Curation, Edit, Image, Limits, brief, estimate, plural};
 use crate::provider::{Choice, Endpoint};
 use crate::session::Replica;
 
-const FRAME: Duration = Duration::from_millis(40);
+const FRAME: Duration = Duration::from_millis(50);
+/// Records come in bursts, and one frame can show the whole burst.
+const BURST: Duration = Duration::from_millis(4);
 /// The spinner's and the clocks' pace while something runs.
 const TICK: Duration = Duration::from_millis(125);
 const TOAST: Duration = Duration::from_secs(5);
@@ -91,6 +95,9 @@ pub struct App {
     pub agent: Handle,
     pub main: View,
     pub draft: Option<Draft>,
+    feed: Feed,
+    /// A blank frame, kept so that drawing allocates none.
+    canvas: Buffer,
     shared: Arc<Shared>,
     endpoint: Endpoint,
     choice: Choice,
@@ -115,7 +122,7 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(screen: Screen, shared: Arc<Shared>, agent: Handle, endpoint: Endpoint) -> Self {
+    pub fn new(screen: Screen, shared: Arc<Shared>, agent: Handle, feed: Feed, endpoint: Endpoint) -> Self {
         let (paths, waker) = (&shared.config.paths, screen.waker());
         shared.workspace.on_jobs_changed(move || waker());
         let mut app = Self {
@@ -138,7 +145,9 @@ impl App {
             terminal_focused: false,
             watch: keymap::watch(&paths.config, screen.waker()),
             exit: None,
+            canvas: Buffer::default(),
             screen,
+            feed,
             shared,
             agent,
             endpoint,
@@ -166,6 +175,8 @@ impl App {
                 return Ok((exit, self.main.state.replica));
             }
             if due.is_some_and(|due| due <= Instant::now()) {
+                self.feed.rearm();
+                self.catch_up();
                 self.tidy();
                 self.draw_frame()?;
                 drawn = Instant::now();
@@ -186,7 +197,7 @@ impl App {
             }
             Message::Terminal(terminal::Input::Signal(signal)) => self.exit = Some(Exit::Signal(signal)),
             Message::AgentGone => self.exit = Some(Exit::Crashed),
-            Message::Agent(event) => return self.agent_event(event),
+            Message::Agent { streamed } => return if streamed { FRAME } else { BURST },
             Message::Wake => {
                 if self.watch.changed() {
                     self.screen.look.reload().into_iter().for_each(|problem| self.warn(problem));

@@ -1,5 +1,7 @@
 //! A question from a tool: the exact command or diff, and who is asking.
 
+use std::time::{Duration, Instant};
+
 use crossterm::event::MouseEventKind;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -15,10 +17,14 @@ use crate::tui::screen::Input;
 use crate::tui::text;
 use crate::tui::theme::Theme;
 
+/// A key that comes sooner than this after a question appears was meant for something else.
+const REACTION: Duration = Duration::from_millis(400);
+
 pub struct Asking {
     approval: Approval,
     /// The subagent that asks, if one does.
     asker: Option<String>,
+    shown: Option<Instant>,
     top: usize,
     page: u16,
     /// The laid-out question, and the width, theme and highlighting that it is for.
@@ -27,12 +33,16 @@ pub struct Asking {
 
 impl Asking {
     pub fn new(approval: Approval, asker: Option<String>) -> Self {
-        Self { approval, asker, top: 0, page: 1, rows: Default::default() }
+        Self { approval, asker, shown: None, top: 0, page: 1, rows: Default::default() }
     }
 
     /// Whether the call that asked has been stopped.
     pub fn has_lapsed(&self) -> bool {
         self.approval.reply.is_closed()
+    }
+
+    pub fn has_been_seen(&self) -> bool {
+        self.shown.is_some_and(|shown| shown.elapsed() >= REACTION)
     }
 
     pub fn can_be_always(&self) -> bool {
@@ -72,7 +82,8 @@ impl Asking {
 
     /// Takes what it needs from the bottom of `area`, up to two thirds. `way` says how to give it the keys, if it lacks them.
     pub fn draw(&mut self, area: &mut Rect, buf: &mut Buffer, theme: &Theme, waiting: usize, way: Option<String>) {
-        let focused = way.is_none();
+        self.shown.get_or_insert_with(Instant::now);
+        let focused = way.is_none() && self.has_been_seen();
         let stamp = (area.width.saturating_sub(4), theme.id(), text::generation());
         if self.rows.1 != stamp {
             self.rows = (self.lay_out(stamp.0, theme), stamp);
