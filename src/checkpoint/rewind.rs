@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Permissions};
 use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,7 +14,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::Checkpoints;
 use super::git::{as_path, fields};
-use crate::sandbox::resolve;
+use crate::sandbox::{has_a_secret_name, resolve};
 
 const LINK: &str = "120000";
 const EXECUTABLE: &str = "100755";
@@ -194,6 +194,10 @@ impl Checkpoints {
         }
         if blob.mode == LINK {
             return Ok(symlink(as_path(&content), &path)?);
+        }
+        // Its mode went with it, and the default would let other users read it.
+        if has_a_secret_name(&path) && !path.exists() {
+            fs::File::options().write(true).create_new(true).mode(0o600).open(&path)?;
         }
         crate::tools::save(&path, &content)?;
         // Git records only whether a file is executable. The rest of its mode stays as it is.

@@ -143,12 +143,9 @@ impl Layout {
 
     /// Whether this is a well-known kind of file that holds secrets.
     pub fn is_secret(&self, path: &Path) -> bool {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-        let is_sample = || [".example", ".sample", ".template", ".dist"].iter().any(|end| name.ends_with(end));
         let bytes = path.as_os_str().as_encoded_bytes();
-        matches!(&*name, ".netrc" | "id_dsa" | "id_ecdsa" | "id_ed25519" | "id_rsa")
-            || (matches!(&*name, ".npmrc" | ".pypirc") && path.parent() == self.home.as_deref())
-            || ((name == ".env" || name.starts_with(".env.")) && !is_sample() && !path.is_dir())
+        has_a_secret_name(path)
+            || ([".npmrc", ".pypirc"].iter().any(|name| path.ends_with(name)) && path.parent() == self.home.as_deref())
             || (self.credentials.iter())
                 .any(|secret| bytes.starts_with(secret.as_os_str().as_encoded_bytes()) && path.starts_with(secret))
     }
@@ -279,6 +276,14 @@ fn hash(path: &Path) -> u64 {
 pub fn project_folder(data: &Path, project: &Path) -> PathBuf {
     let name: String = project.file_name().unwrap_or_default().to_string_lossy().chars().take(40).collect();
     data.join("projects").join(format!("{name}-{:016x}", hash(project)))
+}
+
+/// Whether files of this name hold secrets wherever they are.
+pub fn has_a_secret_name(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let is_sample = || [".example", ".sample", ".template", ".dist"].iter().any(|end| name.ends_with(end));
+    matches!(&*name, ".netrc" | "id_dsa" | "id_ecdsa" | "id_ed25519" | "id_rsa")
+        || ((name == ".env" || name.starts_with(".env.")) && !is_sample() && !path.is_dir())
 }
 
 /// Where `path` really leads from `base`: absolute, with `~`, `..` and links resolved, even links to

@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 pub use helper::run_if_helper;
-pub use layout::{CACHE, CHECKPOINTS, Layout, project_folder, resolve};
+pub use layout::{CACHE, CHECKPOINTS, Layout, has_a_secret_name, project_folder, resolve};
 pub use process::{Launch, Process, Status, Stopper};
 use serde::{Deserialize, Serialize};
 

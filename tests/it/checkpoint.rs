@@ -68,6 +68,14 @@ fn a_rewind_restores_every_byte_and_can_be_undone() {
 }
 
 #[test]
+fn a_deleted_secret_comes_back_private() {
+    let project = Project::new("echo TOKEN=1 > .env; chmod 600 .env");
+    let original = project.state();
+    project.rewind(&[project.turn("rm .env")]);
+    assert_eq!(project.state(), original);
+}
+
+#[test]
 fn the_users_own_edits_survive() {
     let project = Project::new("seq 20 > merged; seq 20 > clash; echo old > deleted");
     let edit = |file: &str, from: u32, to: &str| format!("sed 's/^{from}$/{to}/' {file} > t; mv t {file};");
