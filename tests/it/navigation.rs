@@ -214,3 +214,16 @@ fn every_pane_and_overlay_survives_every_small_size() {
     screen.send("ask");
     shrink(&mut screen, "y allow");
 }
+
+#[test]
+fn a_command_can_be_clicked_in_the_composers_popup() {
+    let server = Server::replying([]);
+    let place = Place::new(&server, Wire::Chat);
+    let mut screen = place.open(&[], 100, 30);
+    screen.type_text("/");
+    screen.wait_for("/request");
+    let (column, row) = screen.find("/request").unwrap();
+    screen.click(column, row);
+    screen.click(column, row);
+    screen.wait_for("The next request · ");
+}

@@ -114,6 +114,10 @@ impl App {
 
     pub(super) fn pane_input(&mut self, input: Input) -> bool {
         let outcome = match (input, self.focus) {
+            (Input::Mouse(mouse), Focus::Composer) => match self.composer.mouse(mouse) {
+                Outcome::Ignored => return self.mouse(mouse),
+                outcome => outcome,
+            },
             (Input::Mouse(mouse), _) => return self.mouse(mouse),
             (Input::Paste(text), _) => {
                 self.focus = Focus::Composer;

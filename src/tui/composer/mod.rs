@@ -259,6 +259,15 @@ impl Composer {
         }
     }
 
+    /// An open popup takes the wheel, and clicks on its rows.
+    pub fn mouse(&mut self, event: crossterm::event::MouseEvent) -> Outcome {
+        match self.popup.as_mut().filter(|popup| popup.is_showing()).map(|popup| popup.list.mouse(event)) {
+            Some(super::picker::Outcome::Open) => self.choose(true),
+            Some(super::picker::Outcome::Handled) => Outcome::Handled,
+            _ => Outcome::Ignored,
+        }
+    }
+
     fn popup_action(&mut self, action: Action) -> Option<Outcome> {
         let popup = self.popup.as_mut()?;
         let choosing = matches!(action, Action::Submit | Action::Complete | Action::NextPane);

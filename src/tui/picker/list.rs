@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 
+use crossterm::event::{MouseButton, MouseEvent, MouseEventKind};
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect};
 use ratatui::text::{Line, Span};
 
 use super::Fuzzy;
+use super::Outcome;
 use crate::tui::keymap::Action;
 use crate::tui::text::{fit, put, width};
 use crate::tui::theme::Theme;
@@ -101,8 +103,19 @@ impl<T> List<T> {
         true
     }
 
+    pub fn mouse(&mut self, event: MouseEvent) -> Outcome {
+        self.cursor = match (event.kind, self.at(Position::new(event.column, event.row))) {
+            (MouseEventKind::ScrollUp, _) => self.cursor.saturating_sub(1),
+            (MouseEventKind::ScrollDown, _) if self.cursor + 1 < self.shown.len() => self.cursor + 1,
+            (MouseEventKind::Down(MouseButton::Left), Some(place)) if place == self.cursor => return Outcome::Open,
+            (MouseEventKind::Down(MouseButton::Left), Some(place)) => place,
+            _ => return Outcome::Ignored,
+        };
+        Outcome::Handled
+    }
+
     /// The place in `shown` of the row drawn at `position`.
-    pub fn at(&self, position: Position) -> Option<usize> {
+    fn at(&self, position: Position) -> Option<usize> {
         let place = self.area.contains(position).then(|| self.top + usize::from(position.y - self.area.y));
         place.filter(|&place| place < self.shown.len())
     }

@@ -3,7 +3,7 @@
 mod fuzzy;
 mod list;
 
-use crossterm::event::{KeyEvent, MouseButton, MouseEvent, MouseEventKind};
+use crossterm::event::{KeyEvent, MouseEvent};
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Position, Rect};
 use ratatui::text::{Line, Span};
@@ -107,15 +107,7 @@ impl<T> Picker<T> {
 
     /// The wheel moves the cursor, a click chooses a row, and a click on the chosen row opens it.
     pub fn mouse(&mut self, event: MouseEvent) -> Outcome {
-        let list = &mut self.list;
-        list.cursor = match (event.kind, list.at(Position::new(event.column, event.row))) {
-            (MouseEventKind::ScrollUp, _) => list.cursor.saturating_sub(1),
-            (MouseEventKind::ScrollDown, _) if list.cursor + 1 < list.shown.len() => list.cursor + 1,
-            (MouseEventKind::Down(MouseButton::Left), Some(place)) if place == list.cursor => return Outcome::Open,
-            (MouseEventKind::Down(MouseButton::Left), Some(place)) => place,
-            _ => return Outcome::Ignored,
-        };
-        Outcome::Handled
+        self.list.mouse(event)
     }
 
     /// Where the last draw put the text cursor.
