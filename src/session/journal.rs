@@ -116,6 +116,13 @@ pub(super) struct Journal {
     pending: Vec<u8>,
 }
 
+impl Drop for Journal {
+    /// Closing isn't enough: a child that is being started shares the lock until it executes its program.
+    fn drop(&mut self) {
+        let _ = self.file.as_ref().map(File::unlock);
+    }
+}
+
 impl Journal {
     pub fn unborn(path: &Path, header: Header) -> Self {
         Self { path: path.to_owned(), unborn: Some(header), file: None, written: 0, pending: Vec::new() }

@@ -236,9 +236,7 @@ impl Run {
             Move::Resume => {
                 let before = self.history().clone();
                 self.session = None;
-                // Another test's child may hold the lock for the instant between its fork and its exec.
-                let attempts = std::iter::repeat_with(|| Session::resume(before.store.clone()).ok());
-                self.session = attempts.take(1_000_000).flatten().next();
+                self.session = Some(Session::resume(before.store.clone()).unwrap());
                 assert_eq!(
                     (self.history().request_text(), self.history().gauge()),
                     (before.request_text(), before.gauge())
