@@ -10,8 +10,9 @@ use std::sync::{Arc, OnceLock};
 use divan::Bencher;
 use serde_json::{Value, json};
 use transom::checkpoint::Checkpoints;
+use transom::context::Bounds;
 use transom::context::Call;
-use transom::tools::{Answer, Bounds, CallContext, Mode, Settings, Setup, Toolbox, Workspace};
+use transom::tools::{Answer, CallContext, Mode, Settings, Setup, Toolbox, Workspace};
 
 const FILES: usize = 100_000;
 

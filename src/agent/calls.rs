@@ -10,9 +10,9 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::{Activity, Agent, Approval, Event, Halt, own_tools};
-use crate::context::{Body, Call, Effect, ItemId, Room, ToolResult, estimate};
+use crate::context::{Body, Bounds, Call, Effect, ItemId, ToolResult, estimate};
 use crate::extend::When;
-use crate::tools::{self, Answer, Bounds, CallContext};
+use crate::tools::{self, Answer, CallContext};
 
 /// How long interrupted calls get to hand over what they have.
 const GRACE: Duration = Duration::from_secs(3);
@@ -95,12 +95,12 @@ impl Agent {
     }
 
     /// `call` is `None` for a command that the model didn't ask for.
-    pub(super) fn call_context(&self, call: Option<ItemId>, room: Room, cancel: &CancellationToken) -> CallContext {
+    pub(super) fn call_context(&self, call: Option<ItemId>, room: Bounds, cancel: &CancellationToken) -> CallContext {
         let (sink, asking) = (self.sink.clone(), self.sink.clone());
         let name =
             call.map_or_else(|| format!("run-{}", jiff::Timestamp::now().as_millisecond()), |id| id.0.to_string());
         CallContext {
-            bounds: Bounds { whole: room.whole, preview: room.preview, page: room.page },
+            bounds: room,
             spill_path: self.history().store.spill_path(name),
             cancel: cancel.clone(),
             progress: Arc::new(move |lines| sink(Event::Output(call, lines))),

@@ -82,8 +82,7 @@ impl Agent {
         let latest = all.iter().rfind(|point| self.history().get(point.turn).is_some_and(|turn| !turn.mark.gone));
         let Some(from) = if whole_session { all.first() } else { latest }.cloned() else {
             let edits = self.history().all().filter(|slot| !slot.mark.gone).flat_map(Slot::effects);
-            let diff =
-                edits.filter_map(|effect| if let Effect::Changed { diff, .. } = effect { Some(&**diff) } else { None });
+            let diff = edits.filter_map(Effect::diff);
             return self.emit(Event::Diff { title, diff: diff.collect() });
         };
         let (checkpoints, to) = (self.checkpoints(), from.after.filter(|_| !whole_session));

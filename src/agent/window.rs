@@ -60,7 +60,7 @@ impl Agent {
     pub(super) fn notice_truncation(&mut self) {
         let history = self.history();
         let Some((last, earlier)) = history.timeline.split_last().filter(|(last, _)| last.truncated) else { return };
-        let (seen, sent) = (last.usage.input, last.segments.iter().sum::<Tokens>());
+        let (seen, sent) = (last.usage.input, last.total());
         let most_seen = history.timeline.iter().map(|moment| moment.usage.input).max().unwrap_or(seen);
         let limit = most_seen
             .checked_next_power_of_two()

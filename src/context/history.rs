@@ -142,6 +142,12 @@ pub struct Moment {
     pub truncated: bool,
 }
 
+impl Moment {
+    pub fn total(&self) -> Tokens {
+        super::window::sum_of(self.segments)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Checkpoint {
     pub turn: ItemId,

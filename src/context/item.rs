@@ -186,6 +186,12 @@ pub enum Effect {
     },
 }
 
+impl Effect {
+    pub fn diff(&self) -> Option<&str> {
+        if let Self::Changed { diff, .. } = self { Some(diff) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PlanStep {
     #[serde(alias = "content", alias = "text")]

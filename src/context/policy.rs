@@ -84,9 +84,12 @@ pub struct Limits {
 
 /// How much room each result of one reply gets.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Room {
+pub struct Bounds {
+    /// A result up to this size is given whole.
     pub whole: Tokens,
+    /// What is left of a result that spills.
     pub preview: Tokens,
+    /// One page of `read`.
     pub page: Tokens,
 }
 
@@ -105,11 +108,15 @@ impl Policy {
     }
 
     /// The results of one reply together take at most a quarter of the budget.
-    pub fn room(&self, history: &History, calls: usize) -> Room {
+    pub fn room(&self, history: &History, calls: usize) -> Bounds {
         const LEAST: Tokens = 60;
         let budget = self.limits(history).budget;
         let each = (budget / 4 / calls.max(1) as Tokens).max(LEAST);
         let whole = self.whole_result.min(budget / 10).min(each).max(LEAST);
-        Room { whole, preview: self.spill_preview.min(whole / 2), page: self.page.min(budget / 5).min(each).max(whole) }
+        Bounds {
+            whole,
+            preview: self.spill_preview.min(whole / 2),
+            page: self.page.min(budget / 5).min(each).max(whole),
+        }
     }
 }

@@ -37,7 +37,7 @@ pub struct Ledger {
 /// A step's input: as reported or, failing that, as counted.
 pub fn input_of(moment: &Moment) -> Tokens {
     match moment.usage.input {
-        0 => moment.segments.iter().fold(0, |sum, size| sum.saturating_add(*size)),
+        0 => moment.total(),
         reported => reported,
     }
 }

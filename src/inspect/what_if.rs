@@ -230,7 +230,7 @@ impl Replay<'_> {
         let usage = Usage { input: input_of(moment), ..moment.usage };
         self.result.actual.peak_tokens = self.result.actual.peak_tokens.max(usage.input);
         self.result.actual.pay(&usage, self.prices);
-        self.scale = f64::from(usage.input) / moment.segments.iter().map(|size| f64::from(*size)).sum::<f64>().max(1.0);
+        self.scale = f64::from(usage.input) / f64::from(moment.total()).max(1.0);
 
         let most_cached = if cold { usage.cache_read } else { Tokens::MAX };
         if let Some(stretch) = self.policy.due_stretch(&self.history) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use crate::context::Tokens;
+use crate::context::Bounds;
 
 #[derive(Clone)]
 pub struct CallContext {
@@ -19,16 +19,6 @@ pub struct CallContext {
     pub ask: Asker,
     /// The model takes images, so `read` may return one.
     pub images: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Bounds {
-    /// A result up to this size is given whole.
-    pub whole: Tokens,
-    /// What is left of a result that spills.
-    pub preview: Tokens,
-    /// One page of `read`.
-    pub page: Tokens,
 }
 
 impl Default for Bounds {

@@ -26,7 +26,7 @@ mod workspace;
 
 use crate::sandbox::lock;
 pub use args::{canonical_name, may_write, specs};
-pub use call::{Answer, Asker, Bounds, CallContext, Detail, Question};
+pub use call::{Answer, Asker, CallContext, Detail, Question};
 pub use change::{save, unified_diff};
 pub use jobs::Job;
 pub use output::bound;

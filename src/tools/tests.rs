@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::patch::Section;
 use super::*;
+use crate::context::Bounds;
 use crate::context::estimate;
 
 /// Lines that are all different, each with its own ending, and perhaps a byte that isn't UTF-8.

@@ -14,10 +14,7 @@ fn fenced(language: &str, text: &str) -> String {
 fn call(replica: &Replica, slot: &Slot) -> String {
     let mut out = fenced("", &replica.label(slot.id()));
     if let Some(Body::Result(result)) = slot.partner.map(|id| replica.item(id)).as_ref().map(|item| &item.body) {
-        let diffs = result
-            .effects
-            .iter()
-            .filter_map(|effect| if let Effect::Changed { diff, .. } = effect { Some(&**diff) } else { None });
+        let diffs = result.effects.iter().filter_map(Effect::diff);
         out += &match diffs.collect::<String>() {
             diff if diff.is_empty() => {
                 format!("<details><summary>Result</summary>\n\n{}</details>\n\n", fenced("text", &result.text))

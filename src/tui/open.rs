@@ -44,10 +44,7 @@ pub fn text_of(replica: &Replica, id: ItemId) -> (String, Look) {
     match &item.body {
         Body::Result(result) => match &result.effects[..] {
             [Effect::Changed { .. }, .., Effect::Changed { .. }] | [Effect::Changed { .. }] => {
-                let diffs = result
-                    .effects
-                    .iter()
-                    .filter_map(|e| if let Effect::Changed { diff, .. } = e { Some(&**diff) } else { None });
+                let diffs = result.effects.iter().filter_map(Effect::diff);
                 (diffs.collect(), Look::Diff)
             }
             [Effect::Read { path, first, .. }] if result.text.starts_with(&format!("{first}→")) => {

@@ -14,10 +14,6 @@ const WIDEST_STEP: usize = 12;
 /// Full-height glyphs, because the gauge's part-height ones would leave stripes in a column.
 const FILLS: [&str; 7] = ["▒", "▞", "░", "█", "▓", "▚", "█"];
 
-fn total(moment: &Moment) -> u64 {
-    moment.segments.iter().map(|size| u64::from(*size)).sum()
-}
-
 pub fn mark(kind: ChangeKind) -> Option<&'static str> {
     match kind {
         ChangeKind::Compact => Some("◆"),
@@ -54,7 +50,7 @@ pub fn draw(
     cursor: Option<usize>,
 ) {
     let (key, marks) = (take_bottom(&mut area, 1), take_bottom(&mut area, 1));
-    let peak = moments.iter().map(total).max().unwrap_or(0);
+    let peak = u64::from(moments.iter().map(Moment::total).max().unwrap_or(0));
     let top = if peak * 2 > budget.into() { peak.max(budget.into()) } else { peak.max(1) };
     let rows = u64::from(area.height);
     for row in [0, area.height / 2].into_iter().filter(|row| *row < area.height) {
@@ -64,7 +60,7 @@ pub fn draw(
     let columns = columns(area, moments.len());
     for column in 0..columns {
         let (steps, x) = (steps_of(column, columns, moments.len()), area.x + AXIS + column as u16);
-        let Some(moment) = moments[steps.clone()].iter().max_by_key(|moment| total(moment)) else { continue };
+        let Some(moment) = moments[steps.clone()].iter().max_by_key(|moment| moment.total()) else { continue };
         for row in 0..area.height {
             // A cell that is at least half full takes the segment that fills most of it.
             let (low, high) = (u64::from(row) * top / rows, (u64::from(row) + 1) * top / rows);

@@ -7,9 +7,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
+use transom::context::Bounds;
 use transom::context::{Call, ToolResult};
 use transom::extend::{Extensions, Setup, Verdict, When};
-use transom::tools::{self, Answer, Bounds, CallContext, Mode, Workspace};
+use transom::tools::{self, Answer, CallContext, Mode, Workspace};
 
 pub const KEY: &str = "sk-test-0123456789abcdef";
 

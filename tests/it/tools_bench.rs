@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use transom::context::Bounds;
 use transom::context::{Call, ToolResult};
-use transom::tools::{Answer, Bounds, CallContext, Mode, Question, Settings, Setup, Toolbox, Workspace};
+use transom::tools::{Answer, CallContext, Mode, Question, Settings, Setup, Toolbox, Workspace};
 
 pub const KEY: &str = "sk-made-up-0123456789abcdef";
 

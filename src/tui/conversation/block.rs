@@ -219,10 +219,7 @@ impl Layout<'_> {
         let (replica, item) = (&self.state.replica, self.state.replica.item(id));
         let Body::Result(result) = &item.body else { return Vec::new() };
         if edits {
-            let diffs = result
-                .effects
-                .iter()
-                .filter_map(|effect| if let Effect::Changed { diff, .. } = effect { Some(diff) } else { None });
+            let diffs = result.effects.iter().filter_map(Effect::diff);
             let all: Vec<&str> = diffs.flat_map(|diff| diff.split_inclusive('\n')).collect();
             let shown = all.len().min(if self.expanded { MOST_ROWS } else { GLIMPSE + 3 });
             let mut lines = text::diff(&all[..shown].concat(), self.theme);

@@ -45,14 +45,6 @@ impl<T> Picker<T> {
         Picker { query, list: List::new(rows), preview: None }
     }
 
-    /// Replaces the rows, keeping the query and the cursor's place.
-    pub fn set_rows(&mut self, rows: Vec<Row<T>>) {
-        let cursor = self.list.cursor;
-        self.list.rows = rows;
-        self.list.filter(&self.query.text());
-        self.list.cursor = cursor.min(self.list.shown.len().saturating_sub(1));
-    }
-
     /// Moves the cursor to the first row whose value passes `test`.
     pub fn select(&mut self, test: impl Fn(&T) -> bool) {
         if let Some(place) = self.list.shown.iter().position(|&index| test(&self.list.rows[index].value)) {
